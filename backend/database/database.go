@@ -1,0 +1,56 @@
+// Package database reads and writes rows in SQL. It owns the error kinds and
+// the SQL that the dialects in its subpackages share, and knows nothing of
+// caching.
+package database
+
+import (
+	"context"
+	"time"
+
+	"github.com/throughline/throughline/schema"
+)
+
+// A DB is a SQL database, safe for concurrent use. Every call returns by its
+// context's deadline, even on a dead link, and no write is ever sent twice.
+//
+// Rows hold all of a table's Columns in canonical text. Keys are Rows of an
+// index's columns.
+type DB interface {
+	schema.Catalog
+	// ID is what the database says of itself: the same by every route to it,
+	// and different for any other database.
+	ID() string
+	// Load returns the row for each key, the empty Row where there is none or
+	// the key cannot be of its columns' types. The database decides what is
+	// equal, so several keys may find one row.
+	Load(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error)
+	// LoadSQL returns the statement that Load runs, for people to read.
+	LoadSQL(index *schema.Index) string
+	// Begin starts a transaction whose statements see the latest committed rows
+	// and fail with ErrLocked after waiting lockWait for a lock. The database
+	// itself ends a statement that outlasts ctx's deadline, and a transaction
+	// that is left idle for long. ctx ending does not end the transaction.
+	Begin(ctx context.Context, lockWait time.Duration) (Tx, error)
+	Close() error
+}
+
+// A Tx is a transaction, for one goroutine. After an error only Rollback is of use.
+type Tx interface {
+	// Lock is Load, and locks the rows that it finds until the transaction ends,
+	// in an order that all proxies share. It may reject a key that cannot be of
+	// its columns' types.
+	Lock(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error)
+	// Update sets columns to values[i] in the locked row whose primary key is
+	// keys[i], and returns the rows as stored. No key may appear twice.
+	Update(ctx context.Context, table *schema.Table, columns []*schema.Column, keys, values []schema.Row) ([]schema.Row, error)
+	// Insert adds a row for each of values, with defaults for the other columns,
+	// and returns the rows as stored. An explicit id moves the column's
+	// generator past it.
+	Insert(ctx context.Context, table *schema.Table, columns []*schema.Column, values []schema.Row) ([]schema.Row, error)
+	// Delete removes the locked rows with these primary keys.
+	Delete(ctx context.Context, table *schema.Table, keys []schema.Row) error
+	// Commit returns an *UnknownError if it cannot tell what happened.
+	Commit(ctx context.Context) error
+	// Rollback ends the transaction, within a bounded time, unless Commit has.
+	Rollback()
+}

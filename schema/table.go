@@ -1,0 +1,142 @@
+package schema
+
+import (
+	"context"
+	"time"
+)
+
+// A Catalog describes the tables of a live database.
+type Catalog interface {
+	// Describe returns a new description of the table called name ("users" or
+	// "shop.users"), with Policy and Mappings unset, or nil if there is none.
+	Describe(ctx context.Context, name string) (*Table, error)
+	// Tables lists the names that Describe knows, as a user would write them.
+	Tables(ctx context.Context) ([]string, error)
+}
+
+// A Table is a database table as the proxy uses it. A Catalog fills in what
+// the database knows; Bind drops the columns that the proxy has no use for and
+// adds what the mapping file says.
+type Table struct {
+	Namespace string // the SQL schema
+	Name      string
+	Columns   []*Column // in the catalog's order; Columns[i].Pos is i
+
+	// Primary names a row: the primary key or, without one, the first unique
+	// index of NOT NULL columns. A table that has neither cannot be mapped.
+	Primary *Index
+	// Unique holds the other unique indexes of whole columns, mapped or not:
+	// another proxy may cache by them. No two cover the same set of columns.
+	Unique []*Index
+	// Cascades holds the foreign keys through which a change here changes
+	// other rows.
+	Cascades []Cascade
+
+	Policy
+	Mappings []*Mapping
+}
+
+// ID is the table's name in the cache, the same on every proxy.
+func (t *Table) ID() string { return t.Namespace + "." + t.Name }
+
+// A Cascade is a foreign key with a CASCADE, SET NULL or SET DEFAULT action.
+type Cascade struct {
+	OnDelete bool     // deleting a row sets it off
+	OnUpdate []string // so does changing one of these columns
+	Tables   []string // IDs of the tables that it reaches, through further cascades too
+}
+
+// Policy is what the mapping file says about a table as a whole.
+type Policy struct {
+	TTL         time.Duration
+	MissingTTL  time.Duration
+	Consistency Consistency
+	Cache       bool
+}
+
+// Consistency is a table's promise while Redis is away.
+type Consistency string
+
+// The levels of consistency.
+const (
+	Strong Consistency = "strong" // refuse writes that cannot be fenced
+	Fresh  Consistency = "fresh"  // keep writing
+)
+
+// An Index is a set of columns that identifies at most one row.
+type Index struct {
+	Table   *Table
+	Columns []*Column
+}
+
+// Key returns row's key in this index, or the empty Row if the index does not
+// hold the row because it is absent or has a NULL there.
+func (x *Index) Key(row Row) Row {
+	var buf []byte
+	for _, c := range x.Columns {
+		v := row.At(c.Pos)
+		if !v.Valid {
+			return ""
+		}
+		buf = appendText(buf, v.Text)
+	}
+	return Row(buf)
+}
+
+// Exact reports whether keys that the database takes for equal are always the
+// same bytes.
+func (x *Index) Exact() bool {
+	for _, c := range x.Columns {
+		if !c.Exact {
+			return false
+		}
+	}
+	return true
+}
+
+// Kind says how a column's values are spelled.
+type Kind uint8
+
+// The kinds of column, each with its canonical text.
+const (
+	Text    Kind = iota // itself: valid UTF-8
+	Int                 // decimal digits, without "+" or leading zeros
+	Decimal             // the database's digits, with its scale: 3.50
+	Float               // the shortest text that reads back the same; NaN, Infinity, -Infinity
+	Bool                // true or false
+	Bytes               // the raw bytes
+	JSON                // the database's JSON text
+	Time                // RFC 3339 in UTC, or the database's word for a time outside it (infinity)
+	UUID                // lower case, with hyphens
+	Other               // the database's own text: dates, intervals, enums, arrays
+)
+
+// A Column is one column of a Table.
+type Column struct {
+	Name      string
+	Pos       int // its place in a Row
+	Kind      Kind
+	Type      string // as the database spells it
+	Bits      int    // the width of an Int
+	Unsigned  bool
+	Nullable  bool
+	Generated bool // computed by the database, so never written
+
+	// Exact is set when values that the database takes for equal have the same
+	// Canonical text, and the database returns that text. A case-insensitive
+	// collation is not exact.
+	Exact bool
+	// Plain is set when the database stores every Canonical value as it is, and
+	// nothing else depends on it: no limit on length, constraint, unique index,
+	// trigger or generated column. Updates of it can be merged unobserved.
+	Plain bool
+	// Hidden is set by Bind on a column that is loaded only to fence a unique
+	// index. It must not reach Redis.
+	Hidden bool
+}
+
+// A Field is a value for a column.
+type Field struct {
+	Column *Column
+	Value  Value
+}
