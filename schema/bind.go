@@ -1,0 +1,192 @@
+package schema
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Bind holds the file against a database's catalog. Its error lists every
+// mistake, one to a line, unless the catalog itself fails.
+func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
+	r := &report{filename: c.filename}
+	tables, err := r.describe(ctx, catalog, c.entries)
+	if err != nil {
+		return nil, err
+	}
+	s := &Schema{}
+	entries := map[*Table][]*entry{}
+	for _, e := range c.entries {
+		t := tables[e.table]
+		if t == nil {
+			continue
+		}
+		if entries[t] == nil {
+			s.Tables = append(s.Tables, t)
+		}
+		entries[t] = append(entries[t], e)
+		m := r.bind(e, t)
+		t.Mappings = append(t.Mappings, m)
+		s.Mappings = append(s.Mappings, m)
+	}
+	for _, t := range s.Tables {
+		t.Policy = r.policy(entries[t])
+	}
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	for _, t := range s.Tables {
+		t.narrow()
+	}
+	for i, e := range c.entries {
+		s.root.insert(e.pattern, newRoute(e.pattern, s.Mappings[i]))
+	}
+	return s, nil
+}
+
+// describe returns the tables that exist, by the names that the file uses.
+// All names of one table give the same Table.
+func (r *report) describe(ctx context.Context, catalog Catalog, entries []*entry) (map[string]*Table, error) {
+	byName, byID := map[string]*Table{}, map[string]*Table{}
+	for _, e := range entries {
+		if byName[e.table] != nil {
+			continue
+		}
+		t, err := catalog.Describe(ctx, e.table)
+		if err != nil {
+			return nil, fmt.Errorf("%s:%d: describing table %q: %w", r.filename, e.lines["table"], e.table, err)
+		}
+		if t == nil {
+			names, err := catalog.Tables(ctx)
+			if err != nil {
+				return nil, fmt.Errorf("listing the tables: %w", err)
+			}
+			fix := suggest(e.table, names)
+			if len(names) == 0 {
+				fix = "it has no tables at all, so check the database setting"
+			}
+			r.add(e.lines["table"], "the database has no table %q; %s", e.table, fix)
+			continue
+		}
+		if byID[t.ID()] == nil {
+			byID[t.ID()] = t
+		}
+		byName[e.table] = byID[t.ID()]
+	}
+	return byName, nil
+}
+
+// bind returns e's mapping, which is incomplete if it reports a mistake.
+func (r *report) bind(e *entry, t *Table) *Mapping {
+	m := &Mapping{Pattern: e.pattern.text, Table: t, Index: r.index(e, t), ReadOnly: e.readOnly, OnDelete: e.onDelete}
+	switch {
+	case e.value != "":
+		m.Value = r.column(t, word{e.value, e.lines["value"]})
+		m.Columns = []*Column{m.Value}
+	case e.columns != nil:
+		for _, name := range e.columns {
+			m.Columns = append(m.Columns, r.column(t, name))
+		}
+	default:
+		m.Columns = slices.Clone(t.Columns)
+	}
+	if m.OnDelete == DeleteClear && m.Value != nil && m.Index != nil {
+		if why := m.cannotClear(); why != "" {
+			r.add(e.lines["on_delete"], "on_delete: clear sets column %q to NULL, but it is %s; use row, evict or deny", m.Value.Name, why)
+		}
+	}
+	return m
+}
+
+func (m *Mapping) cannotClear() (why string) {
+	switch c := m.Value; {
+	case slices.Contains(m.Index.Columns, c), slices.Contains(m.Table.Primary.Columns, c):
+		return "part of the row's key"
+	case c.Generated:
+		return "generated"
+	case !c.Nullable:
+		return "NOT NULL"
+	}
+	return ""
+}
+
+func (r *report) column(t *Table, name word) *Column {
+	c := findColumn(t.Columns, name.text)
+	if c == nil {
+		r.add(name.line, "table %q has no column %q; %s", t.Name, name.text, suggest(name.text, columnNames(t.Columns)))
+	}
+	return c
+}
+
+// index returns the index that has exactly the columns of e's placeholders.
+func (r *report) index(e *entry, t *Table) *Index {
+	var columns []*Column
+	for _, name := range e.pattern.columns() {
+		columns = append(columns, r.column(t, word{name, e.lines["key"]}))
+	}
+	if t.Primary == nil {
+		r.add(e.lines["table"], "table %q has no primary key, nor a unique index of NOT NULL columns, to name its rows by; add one", t.Name)
+		return nil
+	}
+	if slices.Contains(columns, nil) {
+		return nil
+	}
+	var choices []string
+	for _, x := range append([]*Index{t.Primary}, t.Unique...) {
+		outside := func(c *Column) bool { return !slices.Contains(x.Columns, c) }
+		if len(columns) == len(x.Columns) && !slices.ContainsFunc(columns, outside) {
+			return x
+		}
+		choices = append(choices, "{"+strings.Join(columnNames(x.Columns), "}:{")+"}")
+	}
+	r.add(e.lines["key"], "the placeholders of %q are not the primary key or a unique index of table %q; use %s, or create a unique index on (%s)",
+		e.pattern.text, t.Name, strings.Join(choices, " or "), strings.Join(e.pattern.columns(), ", "))
+	return nil
+}
+
+// narrow drops the columns that no key shows, is made of, or must fence.
+func (t *Table) narrow() {
+	visible := slices.Clone(t.Primary.Columns)
+	for _, m := range t.Mappings {
+		visible = append(append(visible, m.Columns...), m.Index.Columns...)
+	}
+	for _, x := range t.Unique {
+		for _, c := range x.Columns {
+			c.Hidden = !slices.Contains(visible, c)
+		}
+	}
+	var kept []*Column
+	for _, c := range t.Columns {
+		if c.Hidden || slices.Contains(visible, c) {
+			c.Pos = len(kept)
+			kept = append(kept, c)
+		}
+	}
+	t.Columns = kept
+}
+
+// Column returns the column that a client calls name, if this key exposes it.
+func (m *Mapping) Column(name string) (*Column, error) {
+	if c := findColumn(m.Columns, name); c != nil {
+		return c, nil
+	}
+	return nil, fmt.Errorf("unknown field %.100q: the columns of %s are %s", name, m.Pattern, list(columnNames(m.Columns)))
+}
+
+func findColumn(columns []*Column, name string) *Column {
+	for _, c := range columns {
+		if c.Name == name {
+			return c
+		}
+	}
+	return nil
+}
+
+func columnNames(columns []*Column) []string {
+	names := make([]string, len(columns))
+	for i, c := range columns {
+		names[i] = c.Name
+	}
+	return names
+}

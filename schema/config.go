@@ -1,0 +1,191 @@
+// Package schema owns the mapping file and what follows from it: which row a
+// key names, and how that row's values are spelled. Parse reads the file, Bind
+// holds it against a database's catalog, and the resulting Schema matches keys.
+package schema
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"path/filepath"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	maxFileSize = 4 << 20
+	maxMappings = 10_000
+)
+
+var defaultPolicy = Policy{TTL: 10 * time.Minute, MissingTTL: 30 * time.Second, Consistency: Fresh, Cache: true}
+
+// A Config is a mapping file that is sound as far as can be told without the
+// database.
+type Config struct {
+	Listen     string
+	Database   string // begins with postgres://, postgresql:// or sqlite:
+	Redis      string // empty on a single node
+	LocalCache int64  // in bytes; 0 is off
+
+	filename string
+	entries  []*entry
+}
+
+// Overrides replace the file's settings, and are spelled as in the file.
+// An empty one is not set.
+type Overrides struct {
+	Listen, Database, Redis, LocalCache string
+}
+
+// An entry is one item of mappings, as written.
+type entry struct {
+	lines    lines
+	pattern  *pattern
+	table    string
+	value    string
+	columns  []word
+	readOnly bool
+	onDelete OnDelete
+	rules    []rule
+}
+
+// A word is a text and the line that it is on.
+type word struct {
+	text string
+	line int
+}
+
+// A rule is a per-table setting, as one mapping states it.
+type rule struct {
+	word
+	name  string
+	apply func(*Policy)
+}
+
+// Parse reads a mapping file, taking ${VAR} from the environment. Its error
+// lists every mistake that it finds, one to a line.
+func Parse(filename string, data []byte, o Overrides) (*Config, error) {
+	r := &report{filename: filename}
+	root := r.document(data)
+	if root == nil {
+		return nil, r.err()
+	}
+	c := &Config{Listen: "127.0.0.1:6380", LocalCache: 256 * humanize.MByte, filename: filename}
+	at := readSettings(r, root, fileSettings, c, o)
+	if at == nil {
+		return nil, r.err()
+	}
+	if o.Database == "" {
+		c.Database = relativeTo(filepath.Dir(filename), c.Database)
+	}
+	r.checkOverlaps(c.entries)
+	byTable := map[string][]*entry{}
+	for _, e := range c.entries {
+		if e.table != "" {
+			byTable[e.table] = append(byTable[e.table], e)
+		}
+	}
+	for _, entries := range byTable {
+		r.policy(entries)
+	}
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// document returns the file's one YAML document, or reports why there is none.
+func (r *report) document(data []byte) *yaml.Node {
+	if len(data) > maxFileSize {
+		r.add(1, "the file is larger than %s; is it a mapping file?", humanize.IBytes(maxFileSize))
+		return nil
+	}
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		switch err := decoder.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			if root == nil {
+				r.add(1, "the file is empty; it needs database and mappings")
+			}
+			return root
+		case err != nil:
+			r.addSyntax(err)
+			return nil
+		case isNull(doc.Content[0]):
+		case root != nil:
+			r.add(doc.Line, "a second YAML document begins here; remove the ---")
+		default:
+			root = doc.Content[0]
+		}
+	}
+}
+
+func readMappings(r *report, n *yaml.Node, c *Config) error {
+	switch {
+	case n.Kind != yaml.SequenceNode || len(n.Content) == 0:
+		return errors.New(`must be a list of at least one mapping; begin each with a dash: - key: "user:{id}"`)
+	case len(n.Content) > maxMappings:
+		return errors.New("there are more than " + humanize.Comma(maxMappings) + "; divide them among several proxies")
+	}
+	for _, item := range n.Content {
+		e := &entry{onDelete: DeleteDeny}
+		if e.lines = readSettings(r, item, mappingSettings, e, Overrides{}); e.lines != nil {
+			r.checkEntry(e)
+			c.entries = append(c.entries, e)
+		}
+	}
+	return nil
+}
+
+// checkEntry reports settings of one mapping that contradict each other.
+func (r *report) checkEntry(e *entry) {
+	hasValue := e.lines["value"] != 0
+	if hasValue && e.lines["columns"] != 0 {
+		r.add(e.lines["columns"], "columns is for row keys, and value makes this a key of one column; remove one of them")
+	}
+	if e.onDelete == DeleteClear && !hasValue {
+		r.add(e.lines["on_delete"], "on_delete: clear sets one column to NULL, and this key is a whole row; add value, or use row, evict or deny")
+	}
+	if e.readOnly && (e.onDelete == DeleteRow || e.onDelete == DeleteClear) {
+		r.add(e.lines["on_delete"], "on_delete: %s writes the database, which read_only forbids; use evict or deny, or remove read_only", e.onDelete)
+	}
+}
+
+// checkOverlaps reports patterns that share a key, unless one is strictly more
+// specific.
+func (r *report) checkOverlaps(entries []*entry) {
+	for i, e := range entries {
+		for _, earlier := range entries[:i] {
+			if e.pattern == nil || earlier.pattern == nil {
+				continue
+			}
+			if key, ok := e.pattern.conflict(earlier.pattern); ok {
+				r.add(e.lines["key"], "key %q and key %q on line %d both match %q, and neither is more specific; change the fixed text of one",
+					e.pattern.text, earlier.pattern.text, earlier.lines["key"], key)
+				break
+			}
+		}
+	}
+}
+
+// policy merges what the mappings of one table say about it.
+func (r *report) policy(entries []*entry) Policy {
+	policy := defaultPolicy
+	stated := map[string]rule{}
+	for _, e := range entries {
+		for _, rule := range e.rules {
+			changed := policy
+			rule.apply(&changed)
+			if first, ok := stated[rule.name]; !ok {
+				stated[rule.name], policy = rule, changed
+			} else if changed != policy {
+				r.add(rule.line, "%s is %s here but %s on line %d, and it holds for all of table %q; make them equal or keep only one",
+					rule.name, rule.text, first.text, first.line, e.table)
+			}
+		}
+	}
+	return policy
+}

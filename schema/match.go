@@ -1,0 +1,166 @@
+package schema
+
+import (
+	"slices"
+	"strconv"
+	"unicode/utf8"
+)
+
+// A Schema is a mapping file bound to a database. It does not change, so it is
+// safe for concurrent use.
+type Schema struct {
+	Mappings []*Mapping // in the file's order
+	Tables   []*Table   // in the order of their first mappings
+
+	root node
+}
+
+// Match finds the most specific mapping for key. It appends the Key's ID to buf
+// and returns the grown buf. For valid integer, text, bytes and UUID keys it
+// allocates nothing else.
+func (s *Schema) Match(key, buf []byte) (Key, []byte) {
+	r := s.root.find(key)
+	if r == nil || len(key) >= len(ReservedPrefix) && string(key[:len(ReservedPrefix)]) == ReservedPrefix {
+		return Key{}, buf
+	}
+	start := len(buf)
+	for i := range r.parts {
+		p := &r.parts[i]
+		grown, err := p.column.appendKey(buf, p.of(key))
+		if err != nil {
+			return Key{Mapping: r.mapping, Err: err}, buf[:start]
+		}
+		buf = grown
+	}
+	return Key{Mapping: r.mapping, ID: slices.Clip(buf[start:])}, buf
+}
+
+// appendKey appends text's Canonical form as a value of a Row, sparing the
+// usual kinds of key an allocation.
+func (c *Column) appendKey(dst, text []byte) ([]byte, error) {
+	switch {
+	case c.Kind == Int:
+		if n, err := strconv.ParseInt(string(text), 10, c.bits()); err == nil && (n >= 0 || !c.Unsigned) {
+			var digits [20]byte
+			return appendText(dst, strconv.AppendInt(digits[:0], n, 10)), nil
+		}
+	case c.Kind == UUID:
+		if id, ok := canonicalUUID(text); ok {
+			return appendText(dst, id[:]), nil
+		}
+	case c.Kind == Bytes, c.Kind == Text && utf8.Valid(text):
+		return appendText(dst, text), nil
+	}
+	canonical, err := c.Canonical(string(text))
+	return appendText(dst, canonical), err
+}
+
+// A route leads from a matched key to its mapping's index.
+type route struct {
+	mapping *Mapping
+	parts   []part // in the index's order
+}
+
+// A part is the place of a column's value in a key.
+type part struct {
+	shape
+	segment int
+	column  *Column
+}
+
+func newRoute(p *pattern, m *Mapping) *route {
+	r := &route{mapping: m}
+	for _, c := range m.Index.Columns {
+		i := slices.IndexFunc(p.segments, func(s segment) bool { return s.column == c.Name })
+		r.parts = append(r.parts, part{p.segments[i].shape, i, c})
+	}
+	return r
+}
+
+func (p *part) of(key []byte) []byte {
+	for range p.segment {
+		_, key, _ = cut(key)
+	}
+	if !p.rest {
+		key, _, _ = cut(key)
+	}
+	return key[len(p.prefix) : len(key)-len(p.suffix)]
+}
+
+// A node is a place in the tree of all patterns, which has a level for each
+// segment. Patterns that share a key are nested, so trying the narrowest branch
+// first finds the most specific one.
+type node struct {
+	fixed    map[string]*node
+	branches []branch // narrowest first
+	route    *route   // of the pattern that ends here
+}
+
+type branch struct {
+	shape
+	next *node
+}
+
+func (n *node) insert(p *pattern, r *route) {
+	for _, s := range p.segments {
+		n = n.child(s)
+	}
+	n.route = r
+}
+
+func (n *node) child(s segment) *node {
+	if s.column == "" {
+		if n.fixed == nil {
+			n.fixed = map[string]*node{}
+		}
+		if n.fixed[s.prefix] == nil {
+			n.fixed[s.prefix] = &node{}
+		}
+		return n.fixed[s.prefix]
+	}
+	at := 0
+	for _, b := range n.branches {
+		if b.shape == s.shape {
+			return b.next
+		}
+		if b.narrower(s.shape) {
+			at++
+		}
+	}
+	n.branches = slices.Insert(n.branches, at, branch{s.shape, &node{}})
+	return n.branches[at].next
+}
+
+func (s *shape) narrower(t shape) bool {
+	if s.rest != t.rest {
+		return t.rest
+	}
+	return len(s.prefix)+len(s.suffix) > len(t.prefix)+len(t.suffix)
+}
+
+func (n *node) find(key []byte) *route {
+	head, tail, more := cut(key)
+	if next := n.fixed[string(head)]; next != nil {
+		if r := next.follow(tail, more); r != nil {
+			return r
+		}
+	}
+	for i := range n.branches {
+		switch b := &n.branches[i]; {
+		case b.rest && b.fits(key):
+			return b.next.route
+		case b.fits(head):
+			if r := b.next.follow(tail, more); r != nil {
+				return r
+			}
+		}
+	}
+	return nil
+}
+
+func (n *node) follow(tail []byte, more bool) *route {
+	if more {
+		return n.find(tail)
+	}
+	return n.route
+}

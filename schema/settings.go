@@ -1,0 +1,142 @@
+package schema
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// fileSettings are the top-level settings.
+var fileSettings = []setting[Config]{
+	{name: "version", read: scalar(oneOf("1"), func(*Config, string) {})},
+	{
+		name: "listen", read: scalar(parseAddress, func(c *Config, v string) { c.Listen = v }),
+		override: func(o Overrides) string { return o.Listen },
+	},
+	{
+		name: "database", read: scalar(parseDatabaseURL, func(c *Config, v string) { c.Database = v }),
+		override: func(o Overrides) string { return o.Database },
+		required: "postgres://user@host/dbname",
+	},
+	{
+		name: "redis", read: scalar(parseRedisURL, func(c *Config, v string) { c.Redis = v }),
+		override: func(o Overrides) string { return o.Redis },
+	},
+	{
+		name: "local_cache", read: scalar(parseSize, func(c *Config, v int64) { c.LocalCache = v }),
+		override: func(o Overrides) string { return o.LocalCache },
+	},
+	{name: "mappings", read: readMappings, required: `[{key: "user:{id}", table: users}]`},
+}
+
+// mappingSettings are the settings of an item of mappings.
+var mappingSettings = []setting[entry]{
+	{name: "key", read: scalar(parsePattern, func(e *entry, v *pattern) { e.pattern = v }), required: `"user:{id}"`},
+	{name: "table", read: scalar(verbatim, func(e *entry, v string) { e.table = v }), required: "users"},
+	{name: "value", read: scalar(verbatim, func(e *entry, v string) { e.value = v })},
+	{name: "columns", read: readColumns},
+	{name: "read_only", read: scalar(parseBool, func(e *entry, v bool) { e.readOnly = v })},
+	{name: "on_delete", read: scalar(oneOf(DeleteDeny, DeleteRow, DeleteClear, DeleteEvict), func(e *entry, v OnDelete) { e.onDelete = v })},
+	perTable("ttl", parseTTL, func(p *Policy, v time.Duration) { p.TTL = v }),
+	perTable("missing_ttl", parseDuration, func(p *Policy, v time.Duration) { p.MissingTTL = v }),
+	perTable("consistency", oneOf(Strong, Fresh), func(p *Policy, v Consistency) { p.Consistency = v }),
+	perTable("cache", parseBool, func(p *Policy, v bool) { p.Cache = v }),
+}
+
+// A setting is a name that a T may have in the file.
+type setting[T any] struct {
+	name     string
+	read     reader[T]
+	required string // an example, if the setting cannot be left out
+	override func(Overrides) string
+}
+
+// A reader stores a setting's value. Its error gives the cause and the fix.
+type reader[T any] func(r *report, value *yaml.Node, into *T) error
+
+// scalar reads a setting that has a single value.
+func scalar[T, V any](parse func(string) (V, error), store func(*T, V)) reader[T] {
+	return func(_ *report, n *yaml.Node, into *T) error {
+		v, err := parseNode(n, parse)
+		if err == nil {
+			store(into, v)
+		}
+		return err
+	}
+}
+
+// perTable declares a setting on which the mappings of a table must agree.
+func perTable[V any](name string, parse func(string) (V, error), store func(*Policy, V)) setting[entry] {
+	return setting[entry]{name: name, read: func(_ *report, n *yaml.Node, e *entry) error {
+		v, err := parseNode(n, parse)
+		if err == nil {
+			e.rules = append(e.rules, rule{word{n.Value, n.Line}, name, func(p *Policy) { store(p, v) }})
+		}
+		return err
+	}}
+}
+
+func readColumns(r *report, n *yaml.Node, e *entry) error {
+	if n.Kind != yaml.SequenceNode || len(n.Content) == 0 {
+		return errors.New("must be a list such as [name, email]; leave it out to expose all columns")
+	}
+	listed := map[string]bool{}
+	for _, item := range n.Content {
+		switch name, err := parseNode(resolve(item), verbatim); {
+		case err != nil:
+			r.add(item.Line, "columns: %v", err)
+		case listed[name]:
+			r.add(item.Line, "columns: %q is listed twice; remove one", name)
+		default:
+			listed[name] = true
+			e.columns = append(e.columns, word{name, item.Line})
+		}
+	}
+	return nil
+}
+
+// lines holds the line of each setting that is given.
+type lines map[string]int
+
+// readSettings reads the block n into a T. It returns nil if n is no block.
+func readSettings[T any](r *report, n *yaml.Node, settings []setting[T], into *T, o Overrides) lines {
+	if resolve(n).Kind != yaml.MappingNode {
+		r.add(n.Line, `expected settings here; write each as "name: value", with a space after the colon`)
+		return nil
+	}
+	var names []string
+	for _, s := range settings {
+		names = append(names, s.name)
+	}
+	given := map[string]pair{}
+	misspelled := map[string]bool{}
+	for _, p := range r.pairs(n, map[*yaml.Node]bool{}) {
+		if name := p.name.Value; slices.Contains(names, name) {
+			given[name] = p
+		} else {
+			r.add(p.name.Line, "unknown setting %q; %s", name, suggest(name, names))
+			misspelled[nearest(name, names)] = true
+		}
+	}
+	at := lines{}
+	for _, s := range settings {
+		p, ok := given[s.name]
+		switch {
+		case s.override != nil && s.override(o) != "":
+			if err := s.read(r, &yaml.Node{Kind: yaml.ScalarNode, Tag: literalTag, Value: s.override(o)}, into); err != nil {
+				r.add(0, "--%s or THROUGHLINE_%s: %v", strings.ReplaceAll(s.name, "_", "-"), strings.ToUpper(s.name), err)
+			}
+		case ok:
+			at[s.name] = p.name.Line
+			if err := s.read(r, p.value, into); err != nil {
+				r.add(p.name.Line, "%s: %v", s.name, err)
+			}
+		case s.required != "" && !misspelled[s.name]:
+			r.add(n.Line, "%s is missing; add it, as in %[1]s: %s", s.name, s.required)
+		}
+	}
+	return at
+}
