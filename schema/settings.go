@@ -98,6 +98,13 @@ func readColumns(r *report, n *yaml.Node, e *entry) error {
 	return nil
 }
 
+func settingNames[T any](settings []setting[T]) (names []string) {
+	for _, s := range settings {
+		names = append(names, s.name)
+	}
+	return names
+}
+
 // lines holds the line of each setting that is given.
 type lines map[string]int
 
@@ -107,10 +114,7 @@ func readSettings[T any](r *report, n *yaml.Node, settings []setting[T], into *T
 		r.add(n.Line, `expected settings here; write each as "name: value", with a space after the colon`)
 		return nil
 	}
-	var names []string
-	for _, s := range settings {
-		names = append(names, s.name)
-	}
+	names := settingNames(settings)
 	given := map[string]pair{}
 	misspelled := map[string]bool{}
 	for _, p := range r.pairs(n, map[*yaml.Node]bool{}) {
