@@ -1,0 +1,136 @@
+// Package postgres is the database.DB for PostgreSQL.
+//
+// A batch is one statement and one round trip, with an array for each column.
+// Nothing is prepared and no session state is kept, so that it is correct
+// behind PgBouncer in transaction mode.
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"sync"
+
+	"github.com/jmoiron/sqlx"
+	"github.com/lib/pq"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+// DB is a PostgreSQL database. It works on the tables that it has described.
+type DB struct {
+	pool   *sqlx.DB
+	id     string
+	tables sync.Map // *table by schema.Table.ID
+}
+
+// Open connects to the database at a postgres:// URL.
+func Open(ctx context.Context, address string) (database.DB, error) {
+	if _, err := url.Parse(address); err != nil {
+		// The parser's error would quote the password.
+		return nil, errors.New("the database URL is malformed: write postgres://user:password@host:port/name, and percent-encode special characters")
+	}
+	config, err := pq.NewConfig(address)
+	if err != nil {
+		return nil, fmt.Errorf("the database URL: %w", err)
+	}
+	config.BinaryParameters = true // sends a statement and its parameters together
+	config.ConnectTimeout = 0      // each call's context bounds connecting too
+	if config.SSLMode == "" {
+		config.SSLMode = pq.SSLModePrefer
+	}
+	db := &DB{pool: sqlx.NewDb(sql.OpenDB(connector{config}), "postgres")}
+	database.SizePool(db.pool)
+	err = db.read(ctx, func(c conn) error {
+		return c.GetContext(ctx, &db.id, `SELECT format('postgres:%s:%s', s.system_identifier, d.oid)
+			FROM pg_control_system() s, pg_database d WHERE d.datname = current_database()`)
+	})
+	if err != nil {
+		_ = db.Close()
+		return nil, classify(err)
+	}
+	return db, nil
+}
+
+// ID is the cluster's system identifier and the database's oid.
+func (db *DB) ID() string { return db.id }
+
+// Close closes the connections.
+func (db *DB) Close() error { return db.pool.Close() }
+
+func (db *DB) table(t *schema.Table) *table {
+	found, ok := db.tables.Load(t.ID())
+	if !ok {
+		panic("postgres: table " + t.ID() + " was not described by this DB")
+	}
+	return found.(*table)
+}
+
+// LoadSQL implements database.DB.
+func (db *DB) LoadSQL(index *schema.Index) string { return db.table(index.Table).selectSQL(index) }
+
+// Load implements database.DB.
+func (db *DB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) (rows []schema.Row, err error) {
+	t := db.table(index.Table)
+	err = db.read(ctx, func(c conn) error {
+		rows, err = t.find(ctx, c, t.selectSQL(index), index, keys)
+		if badValue(err) {
+			keys = slices.Clone(keys)
+			if err = t.blankBadKeys(ctx, c, index, keys); err == nil {
+				rows, err = t.find(ctx, c, t.selectSQL(index), index, keys)
+			}
+		}
+		return err
+	})
+	return rows, classify(err)
+}
+
+// blankBadKeys empties the keys that the database cannot cast, found by halving.
+func (t *table) blankBadKeys(ctx context.Context, c conn, index *schema.Index, keys []schema.Row) error {
+	casts := database.List(index.Columns, ", ", func(i int, c *schema.Column) string { return t.input(i, c) })
+	_, err := c.ExecContext(ctx, "SELECT "+casts+" FROM "+unnest(len(index.Columns)), t.keyArrays(index, keys)...)
+	switch {
+	case !badValue(err):
+		return err
+	case len(keys) == 1:
+		keys[0] = ""
+		return nil
+	}
+	half := len(keys) / 2
+	if err := t.blankBadKeys(ctx, c, index, keys[:half]); err != nil {
+		return err
+	}
+	return t.blankBadKeys(ctx, c, index, keys[half:])
+}
+
+// find runs a statement made from selectSQL and returns the row for each key.
+func (t *table) find(ctx context.Context, c conn, query string, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
+	rows := make([]schema.Row, len(keys))
+	if !t.direct(index) {
+		return rows, t.query(ctx, c, index.Table, query, t.keyArrays(index, keys), func(n int, row schema.Row) { rows[n-1] = row })
+	}
+	found := make(map[schema.Value]schema.Row, len(keys))
+	err := t.query(ctx, c, index.Table, query, t.keyArrays(index, keys), func(_ int, row schema.Row) {
+		found[row.At(index.Columns[0].Pos)] = row
+	})
+	for i, key := range keys {
+		rows[i] = found[key.At(0)]
+	}
+	return rows, err
+}
+
+func (t *table) query(ctx context.Context, c conn, of *schema.Table, query string, args []any, visit func(int, schema.Row)) error {
+	rows, err := c.QueryxContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	decoders := make([]database.Decoder, len(of.Columns))
+	for i, column := range of.Columns {
+		decoders[i] = t.columns[column.Name].decode
+	}
+	return database.NewScanner(decoders).Each(rows, visit)
+}

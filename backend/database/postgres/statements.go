@@ -1,0 +1,156 @@
+package postgres
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+// In every statement t is the table and u the batch: u.v0, u.v1... are the
+// texts from the arrays $1, $2..., and u.n counts from 1.
+//
+// The arrays are wrapped in subqueries to hide their length. The planner then
+// expects a few rows and uses the index; told of a thousand, it would weigh
+// each of them and might scan the table.
+
+func unnest(arrays int) string {
+	var params, names strings.Builder
+	for i := range arrays {
+		fmt.Fprintf(&params, ", (SELECT $%d::text[])", i+1)
+		fmt.Fprintf(&names, "v%d, ", i)
+	}
+	return "unnest(" + params.String()[2:] + ") WITH ORDINALITY u(" + names.String() + "n)"
+}
+
+// input is the batch's ith value as c's base type. Lengths and domains are left
+// to the assignment, which refuses what a cast would cut short.
+func (t *table) input(i int, c *schema.Column) string {
+	return "u.v" + strconv.Itoa(i) + "::" + t.columns[c.Name].base
+}
+
+func (t *table) outputs(of *schema.Table) string {
+	return database.List(of.Columns, ", ", func(_ int, c *schema.Column) string { return t.columns[c.Name].output })
+}
+
+func (t *table) match(index *schema.Index) string {
+	equals := t.equals[database.IndexName(index)]
+	return database.List(index.Columns, " AND ", func(i int, c *schema.Column) string { return equals[i] + " " + t.input(i, c) })
+}
+
+// direct reports whether rows can be paired with their keys by comparing bytes,
+// which saves a join. Only the join skips the partitions that lack a key.
+func (t *table) direct(index *schema.Index) bool {
+	return len(index.Columns) == 1 && index.Exact() && !t.partitioned
+}
+
+func (t *table) selectSQL(index *schema.Index) string {
+	if t.direct(index) {
+		return fmt.Sprintf("SELECT 0, %s FROM %s t WHERE %s ANY((SELECT $1::%[4]s[])::%[4]s[])",
+			t.outputs(index.Table), t.name, t.equals[database.IndexName(index)][0], t.columns[index.Columns[0].Name].base)
+	}
+	return fmt.Sprintf("SELECT u.n, %s FROM %s JOIN %s t ON %s", t.outputs(index.Table), unnest(len(index.Columns)), t.name, t.match(index))
+}
+
+// lockSQL takes the weaker lock, which lets others add rows that refer to these.
+func (t *table) lockSQL(index *schema.Index) string {
+	order := database.List(index.Table.Primary.Columns, ", ", func(_ int, c *schema.Column) string { return "t." + database.Quote(c.Name) })
+	return t.selectSQL(index) + " ORDER BY " + order + " FOR NO KEY UPDATE OF t"
+}
+
+func (t *table) updateSQL(of *schema.Table, columns []*schema.Column) string {
+	width := len(of.Primary.Columns)
+	set := database.List(columns, ", ", func(i int, c *schema.Column) string { return database.Quote(c.Name) + " = " + t.input(width+i, c) })
+	return fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s RETURNING u.n, %s",
+		t.name, set, unnest(width+len(columns)), t.match(of.Primary), t.outputs(of))
+}
+
+// insertSQL returns rows in the batch's order. Its tag is only there to advance
+// the sequences, once, after the first row has gone in.
+func (t *table) insertSQL(of *schema.Table, columns []*schema.Column) string {
+	tag := "0"
+	for i, c := range columns {
+		if s := t.columns[c.Name].sequence; s != nil {
+			tag += " + " + s.advanceSQL(i+1)
+		}
+	}
+	names := database.List(columns, ", ", func(_ int, c *schema.Column) string { return database.Quote(c.Name) })
+	return fmt.Sprintf("INSERT INTO %s AS t (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s RETURNING %s, %s",
+		t.name, names, database.List(columns, ", ", t.input), unnest(len(columns)), tag, t.outputs(of))
+}
+
+func (t *table) deleteSQL(of *schema.Table) string {
+	return fmt.Sprintf("DELETE FROM %s t USING %s WHERE %s", t.name, unnest(len(of.Primary.Columns)), t.match(of.Primary))
+}
+
+// A sequence generates a column's ids.
+type sequence struct {
+	OID                        uint32
+	Increment, Min, Max, Cache int64
+}
+
+// advanceSQL moves the sequence past the ids in an array parameter.
+//
+// setval could undo the nextvals that others call between the look and the
+// move. So short distances are covered by nextval, and setval is kept for those
+// that nobody covers in that instant, save another proxy, which the lock stops.
+func (s *sequence) advanceSQL(param int) string {
+	furthest, short := "max", 1000
+	if s.Increment < 0 {
+		furthest = "min"
+	}
+	if s.Cache > 1 {
+		short = 0 // nextval would draw on this session's cache
+	}
+	return fmt.Sprintf(`(SELECT 0 * count(CASE WHEN steps <= 0 THEN 0
+	WHEN steps <= %[3]d THEN (SELECT max(nextval(%[1]d::oid)) FROM generate_series(1, steps::int))
+	ELSE (SELECT setval(%[1]d::oid, id::int8) FROM pg_advisory_xact_lock(1259, %[1]d::oid::int4) WHERE (id - pg_sequence_last_value(%[1]d::oid)) / %[2]d > 0) END)
+FROM (SELECT id, ceil((id - coalesce(pg_sequence_last_value(%[1]d::oid), nextval(%[1]d::oid))) / %[2]d) steps
+	FROM (SELECT %[4]s(v::numeric) id FROM unnest($%[5]d::text[]) v WHERE v::numeric BETWEEN %[6]d AND %[7]d) ids
+	WHERE id IS NOT NULL OFFSET 0) distance)`, s.OID, s.Increment, short, furthest, param, s.Min, s.Max)
+}
+
+// arrays returns an array literal for each column of rows.
+func (t *table) arrays(columns []*schema.Column, rows []schema.Row) []any {
+	literals := make([][]byte, len(columns))
+	for i := range literals {
+		literals[i] = append(make([]byte, 0, 2+12*len(rows)), '{')
+	}
+	var values []schema.Value
+	for n, row := range rows {
+		values = row.AppendValues(values[:0])
+		for i, c := range columns {
+			if n > 0 {
+				literals[i] = append(literals[i], ',')
+			}
+			if i < len(values) && values[i].Valid {
+				literals[i] = appendElement(literals[i], c, values[i].Text)
+			} else {
+				literals[i] = append(literals[i], "NULL"...)
+			}
+		}
+	}
+	args := make([]any, len(columns))
+	for i, literal := range literals {
+		args[i] = string(append(literal, '}')) // a []byte would be sent as binary
+	}
+	return args
+}
+
+// keyArrays is arrays, with NULLs, which find nothing, for the keys that are
+// plainly impossible.
+func (t *table) keyArrays(index *schema.Index, keys []schema.Row) []any {
+	impossible := func(key schema.Row) bool { return t.check(index.Columns, key) != nil }
+	if slices.ContainsFunc(keys, impossible) {
+		keys = slices.Clone(keys)
+		for i, key := range keys {
+			if impossible(key) {
+				keys[i] = ""
+			}
+		}
+	}
+	return t.arrays(index.Columns, keys)
+}

@@ -1,0 +1,178 @@
+// Package sqlite is the database.DB for SQLite.
+//
+// There are no round trips to save, so a batch is one prepared statement run
+// for each row. SQLite stores anything in any column; this package holds values
+// to the types that the columns declare.
+package sqlite
+
+import (
+	"context"
+	"database/sql/driver"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jmoiron/sqlx"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+// longestWait bounds the wait for a locked file when the context does not.
+const longestWait = 30 * time.Second
+
+// DB is a SQLite file. It works on the tables that it has described.
+type DB struct {
+	pool   *sqlx.DB
+	path   string
+	writer chan struct{} // held by the open transaction: a queue is faster than SQLite's polling
+	tables sync.Map      // *table by name
+}
+
+// Open opens the existing file that a sqlite:path URL names.
+func Open(ctx context.Context, address string) (database.DB, error) {
+	_, name, _ := strings.Cut(address, ":")
+	path, err := filepath.Abs(strings.TrimPrefix(name, "//"))
+	if err == nil {
+		path, err = filepath.EvalSymlinks(path)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the SQLite file must exist: %w", err)
+	}
+	source := url.URL{Scheme: "file", Path: path, RawQuery: "mode=rw&_pragma=foreign_keys(1)"}
+	pool, err := sqlx.Open("sqlite", source.String())
+	if err != nil {
+		return nil, err
+	}
+	database.SizePool(pool)
+	db := &DB{pool: pool, path: path, writer: make(chan struct{}, 1)}
+	if _, err := db.Tables(ctx); err != nil {
+		_ = db.Close()
+		return nil, fmt.Errorf("opening %s: %w", path, err)
+	}
+	return db, nil
+}
+
+// ID is the file's real path.
+func (db *DB) ID() string { return "sqlite:" + db.path }
+
+// Close closes the file.
+func (db *DB) Close() error { return db.pool.Close() }
+
+func (db *DB) table(t *schema.Table) *table {
+	found, ok := db.tables.Load(t.Name)
+	if !ok {
+		panic("sqlite: table " + t.Name + " was not described by this DB")
+	}
+	return found.(*table)
+}
+
+// control runs a transaction statement, waiting for the file's lock no longer
+// than wait or ctx allows. It is not interrupted, so its outcome is known.
+func control(ctx context.Context, c *sqlx.Conn, statement string, wait time.Duration) error {
+	if deadline, ok := ctx.Deadline(); ok {
+		wait = min(wait, time.Until(deadline))
+	}
+	_, err := c.ExecContext(context.WithoutCancel(ctx), fmt.Sprintf("PRAGMA busy_timeout = %d; %s", database.Millis(wait), statement))
+	return err
+}
+
+// rollback ends c's transaction and releases c. If the rollback fails, as it
+// does when SQLite has rolled back by itself, c is closed to be sure.
+func rollback(c *sqlx.Conn) {
+	if _, err := c.ExecContext(context.Background(), "ROLLBACK"); err != nil {
+		_ = c.Raw(func(any) error { return driver.ErrBadConn })
+	}
+	_ = c.Close()
+}
+
+// read runs f on one snapshot, which locks the file once.
+func (db *DB) read(ctx context.Context, f func(*sqlx.Conn) error) error {
+	c, err := db.pool.Connx(ctx)
+	if err == nil {
+		defer rollback(c)
+		if err = control(ctx, c, "BEGIN", longestWait); err == nil {
+			err = f(c)
+		}
+	}
+	if busy(err) {
+		return database.Unavailable(err)
+	}
+	return classify(err)
+}
+
+// LoadSQL implements database.DB.
+func (db *DB) LoadSQL(index *schema.Index) string {
+	return fmt.Sprintf("SELECT %s FROM %s WHERE %s", outputs(index.Table), database.Quote(index.Table.Name), db.table(index.Table).match(index))
+}
+
+// Load implements database.DB.
+func (db *DB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) (rows []schema.Row, err error) {
+	err = db.read(ctx, func(c *sqlx.Conn) error {
+		rows, err = db.find(ctx, c, index, keys)
+		return err
+	})
+	return rows, err
+}
+
+func (db *DB) find(ctx context.Context, c *sqlx.Conn, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
+	t := db.table(index.Table)
+	// Lookups are short, and watching ctx would cost each of them a goroutine.
+	return t.each(context.WithoutCancel(ctx), c, index.Table, db.LoadSQL(index), len(keys), func(i int) ([]any, error) {
+		return t.keyArgs(nil, index, keys[i]), ctx.Err()
+	})
+}
+
+// each runs query n times and returns the row that each run gave, if any.
+func (t *table) each(ctx context.Context, c *sqlx.Conn, of *schema.Table, query string, n int, args func(i int) ([]any, error)) ([]schema.Row, error) {
+	statement, err := c.PreparexContext(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = statement.Close() }()
+	decoders := make([]database.Decoder, len(of.Columns))
+	for i, column := range of.Columns {
+		decoders[i] = t.columns[column.Name].decode
+	}
+	scanner := database.NewScanner(decoders)
+	rows := make([]schema.Row, n)
+	for i := range rows {
+		values, err := args(i)
+		if err != nil {
+			return nil, err
+		}
+		results, err := statement.QueryxContext(ctx, values...)
+		if err != nil {
+			return nil, err
+		}
+		if err := scanner.Each(results, func(_ int, row schema.Row) { rows[i] = row }); err != nil {
+			return nil, err
+		}
+	}
+	return rows, nil
+}
+
+// outputs hides each column's declared type behind a unary plus, so that the
+// driver does not parse times.
+func outputs(of *schema.Table) string {
+	return "0, " + database.List(of.Columns, ", ", func(_ int, c *schema.Column) string { return "+" + database.Quote(c.Name) })
+}
+
+// match compares as the index does, with every way that the key may be stored.
+func (t *table) match(index *schema.Index) string {
+	collations := t.collations[database.IndexName(index)]
+	return database.List(index.Columns, " AND ", func(_ int, c *schema.Column) string {
+		return fmt.Sprintf("%s COLLATE %s IN (?%s)", database.Quote(c.Name), database.Quote(collations[c.Name]),
+			strings.Repeat(", ?", t.columns[c.Name].spellings()-1))
+	})
+}
+
+func (t *table) keyArgs(args []any, index *schema.Index, key schema.Row) []any {
+	for i, c := range index.Columns {
+		args = t.columns[c.Name].appendSpellings(args, key.At(i))
+	}
+	return args
+}

@@ -1,0 +1,159 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jmoiron/sqlx"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+var errEnded = errors.New("the transaction has ended")
+
+// A tx holds the file's write lock from its start, which locks every row.
+type tx struct {
+	db   *DB
+	conn *sqlx.Conn // nil once it has ended
+	// linked holds the written columns that foreign keys tie, for naming them
+	// when a deferred key fails the commit.
+	linked []string
+}
+
+// Begin implements database.DB.
+func (db *DB) Begin(ctx context.Context, lockWait time.Duration) (database.Tx, error) {
+	giveUp := time.Now().Add(lockWait)
+	select {
+	case db.writer <- struct{}{}:
+	case <-time.After(max(lockWait, time.Millisecond)):
+		return nil, database.ErrLocked
+	case <-ctx.Done():
+		return nil, database.Unavailable(ctx.Err())
+	}
+	c, err := db.pool.Connx(ctx)
+	if err != nil {
+		<-db.writer
+		return nil, classify(err)
+	}
+	x := &tx{db: db, conn: c}
+	if err := control(ctx, c, "BEGIN IMMEDIATE", time.Until(giveUp)); err != nil {
+		x.Rollback()
+		return nil, classify(err)
+	}
+	return x, nil
+}
+
+func (x *tx) Lock(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
+	if x.conn == nil {
+		return nil, errEnded
+	}
+	rows, err := x.db.find(ctx, x.conn, index, keys)
+	return rows, classify(err)
+}
+
+// write runs a statement on columns n times. A failure ends the transaction.
+func (x *tx) write(ctx context.Context, of *schema.Table, columns []*schema.Column, query string, n int, args func(int) ([]any, error)) ([]schema.Row, error) {
+	if x.conn == nil {
+		return nil, errEnded
+	}
+	t := x.db.table(of)
+	x.linked = t.appendLinked(x.linked, columns)
+	rows, err := t.each(ctx, x.conn, of, query+" RETURNING "+outputs(of), n, args)
+	if err != nil {
+		x.Rollback()
+		return nil, t.explain(err, of, columns)
+	}
+	return rows, nil
+}
+
+func (x *tx) Update(ctx context.Context, of *schema.Table, columns []*schema.Column, keys, values []schema.Row) ([]schema.Row, error) {
+	if len(columns) == 0 {
+		return x.Lock(ctx, of.Primary, keys)
+	}
+	t := x.db.table(of)
+	set := database.List(columns, ", ", func(_ int, c *schema.Column) string { return database.Quote(c.Name) + " = ?" })
+	query := fmt.Sprintf("UPDATE %s%s SET %s WHERE %s", t.onConflict, database.Quote(of.Name), set, t.match(of.Primary))
+	rows, err := x.write(ctx, of, columns, query, len(keys), func(i int) ([]any, error) {
+		args, err := t.valueArgs(columns, values[i])
+		return t.keyArgs(args, of.Primary, keys[i]), err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return database.ConfirmUpdate(ctx, x, of, keys, rows, t.triggers)
+}
+
+func (x *tx) Insert(ctx context.Context, of *schema.Table, columns []*schema.Column, values []schema.Row) ([]schema.Row, error) {
+	t := x.db.table(of)
+	names := database.List(columns, ", ", func(_ int, c *schema.Column) string { return database.Quote(c.Name) })
+	marks := strings.TrimPrefix(strings.Repeat(", ?", len(columns)), ", ")
+	query := fmt.Sprintf("INSERT %sINTO %s (%s) VALUES (%s)", t.onConflict, database.Quote(of.Name), names, marks)
+	rows, err := x.write(ctx, of, columns, query, len(values), func(i int) ([]any, error) { return t.valueArgs(columns, values[i]) })
+	if err != nil {
+		return nil, err
+	}
+	return database.ConfirmInsert(ctx, x, of, columns, values, rows, t.triggers)
+}
+
+func (x *tx) Delete(ctx context.Context, of *schema.Table, keys []schema.Row) error {
+	t := x.db.table(of)
+	query := fmt.Sprintf("DELETE FROM %s WHERE %s", database.Quote(of.Name), t.match(of.Primary))
+	rows, err := x.write(ctx, of, of.Primary.Columns, query, len(keys), func(i int) ([]any, error) { return t.keyArgs(nil, of.Primary, keys[i]), nil })
+	if err != nil {
+		return err
+	}
+	return database.ConfirmDelete(ctx, x, of, keys, len(slices.DeleteFunc(rows, func(r schema.Row) bool { return !r.Exists() })), t.triggers)
+}
+
+func (t *table) valueArgs(columns []*schema.Column, row schema.Row) ([]any, error) {
+	args := make([]any, len(columns))
+	for i, c := range columns {
+		if v := row.At(i); v.Valid {
+			var err error
+			if args[i], err = t.columns[c.Name].encode(v.Text); err != nil {
+				return nil, database.Reject(fmt.Sprintf("%v for type %s", err, c.Type), c.Name)
+			}
+		}
+	}
+	return args, nil
+}
+
+func (x *tx) Commit(ctx context.Context) error {
+	if x.conn == nil {
+		return errEnded
+	}
+	defer x.Rollback()
+	if err := ctx.Err(); err != nil {
+		return database.Unavailable(err)
+	}
+	switch err := control(ctx, x.conn, "COMMIT", longestWait); {
+	case err == nil:
+		_ = x.conn.Close()
+		x.end()
+		return nil
+	case codeOf(err) == sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY:
+		return database.Reject(messageOf(err), x.linked...)
+	case codeOf(err)&0xff == sqlite3.SQLITE_IOERR:
+		return &database.UnknownError{Cause: err, Over: func(context.Context) bool { return true }}
+	default:
+		return classify(err)
+	}
+}
+
+func (x *tx) Rollback() {
+	if x.conn != nil {
+		rollback(x.conn)
+		x.end()
+	}
+}
+
+func (x *tx) end() {
+	x.conn = nil
+	<-x.db.writer
+}
