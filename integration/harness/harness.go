@@ -1,0 +1,97 @@
+// Package harness runs the built throughline binary for end-to-end tests and
+// benchmarks: proxies as real processes, their databases, and clients.
+package harness
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/throughline/throughline/internal/testserver"
+)
+
+var binary string // where build puts it; set by Main
+
+// Main runs the tests, then removes the binary and stops the shared servers.
+// Call it from TestMain.
+func Main(m *testing.M) {
+	dir, err := os.MkdirTemp("", "throughline-binary-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(dir)
+	binary = filepath.Join(dir, "throughline")
+	testserver.Main(m)
+}
+
+// build compiles the binary once, with the race detector if the tests have it.
+var build = sync.OnceValue(func() error {
+	info, _ := debug.ReadBuildInfo()
+	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	out, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-o", binary,
+		"github.com/throughline/throughline").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("building the binary: %w\n%s", err, out)
+	}
+	return nil
+})
+
+// Command prepares a run of the binary in an empty folder, without the
+// THROUGHLINE_* variables of whoever runs the tests.
+func Command(t testing.TB, args ...string) *exec.Cmd {
+	t.Helper()
+	if binary == "" {
+		t.Fatal("the harness needs a TestMain that calls harness.Main")
+	}
+	Check(t, build())
+	cmd := exec.Command(binary, args...)
+	cmd.Dir = t.TempDir()
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "THROUGHLINE_") })
+	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0")
+	return cmd
+}
+
+// Run runs any command to its end, and returns its output and exit code. One
+// that runs on for half a minute is killed.
+func Run(t testing.TB, cmd *exec.Cmd) (output string, code int) {
+	t.Helper()
+	process, err := testserver.StartProcess(cmd, syscall.SIGKILL)
+	Check(t, err)
+	code = process.Wait()
+	return process.Output(), code
+}
+
+// Succeed is Run for a command that must exit with 0.
+func Succeed(t testing.TB, cmd *exec.Cmd) string {
+	t.Helper()
+	output, code := Run(t, cmd)
+	if code != 0 {
+		t.Fatalf("%s: exit code %d\n%s", cmd, code, output)
+	}
+	return output
+}
+
+// Check fails the test on an error.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Contains reports each of the parts that text lacks.
+func Contains(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
