@@ -31,6 +31,8 @@ type Table struct {
 	// Cascades holds the foreign keys through which a change here changes
 	// other rows.
 	Cascades []Cascade
+	// Triggers is set if a write here may run code that changes other rows.
+	Triggers bool
 
 	Policy
 	Mappings []*Mapping

@@ -1,0 +1,173 @@
+// Package cache keeps named entries in two tiers, in this process and in Redis,
+// and never serves one that a finished write has outdated. It owns fences,
+// leases, notices and generations, and knows neither SQL nor clients.
+//
+// A writer fences an entry before it commits and invalidates it afterwards
+// (fence.go). A reader may store what it loaded only under a fill lease that a
+// fence would have removed (read.go). A local copy is served only while this
+// process is known to have seen every notice (notices.go), and writers wait
+// that long. docs/consistency.md has the argument.
+package cache
+
+import (
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/throughline/throughline/internal/batch"
+)
+
+const (
+	// localLease is how long a proxy may serve local copies after it last made
+	// sure that it had every notice. All proxies must agree on it.
+	localLease = 4 * time.Millisecond
+	// leaseWait outlasts any local lease, even on a clock that runs slow.
+	leaseWait = localLease + localLease/8
+
+	fenceLife = 10 * time.Second
+	fillLife  = 5 * time.Second
+	// fillWait is how long a reader waits for another proxy's fill.
+	fillWait = 50 * time.Millisecond
+
+	// maxBatch bounds the entries in one call to Redis or to a Source.
+	maxBatch = 1000
+)
+
+// ErrAway is wrapped by errors that come from not reaching Redis.
+var ErrAway = errors.New("Redis is unavailable") //nolint:staticcheck // a proper noun
+
+// Options configure a Cache.
+type Options struct {
+	Redis      string // a URL, or empty for a single node
+	Database   string // what the database says of itself
+	LocalBytes int64
+	Log        *slog.Logger
+}
+
+// A Cache is safe for concurrent use.
+type Cache struct {
+	local  *local
+	shared shared
+	tables sync.Map // by name
+
+	evictions         batch.Queue[*eviction]
+	redisHits, misses atomic.Uint64
+}
+
+// shared is the state that all proxies have in common: Redis, or this process's
+// memory when it is the only one.
+type shared interface {
+	// leasedUntil returns the end of the local lease.
+	leasedUntil() instant
+	// renewSoon extends the local lease in the background.
+	renewSoon()
+	// renew returns once every notice sent before the call has been handled, or
+	// that has proved impossible.
+	renew()
+
+	// fetch sets the entries that have a stored value.
+	fetch(entries []*Entry)
+	// lease sets each entry's state, taking the fill lease of those that are
+	// empty. The returned function stores them, or gives their leases up.
+	lease(t *Table, entries []*Entry) (fill func(leased []*Entry))
+
+	fence(f *Fence) (othersHoldLeases bool, err error)
+	extend(f *Fence)
+	invalidate(f *Fence) (intact bool, err error)
+	// owe makes up for a lost invalidation before anything is cached again.
+	owe(cause error)
+
+	// reachable waits out a reconnection that may only be a hiccup.
+	reachable() bool
+	status() string
+	close()
+}
+
+// Open returns a Cache. Redis need not be up.
+func Open(o Options) (*Cache, error) {
+	c := &Cache{local: newLocal(o.LocalBytes), shared: newSolo()}
+	c.evictions = batch.Queue[*eviction]{Run: c.evict, MaxSize: maxBatch, Patience: time.Millisecond, Lanes: 4}
+	if o.Redis != "" {
+		r, err := openRemote(o, c)
+		if err != nil {
+			return nil, err
+		}
+		c.shared = r
+	}
+	return c, nil
+}
+
+// Close disconnects from Redis.
+func (c *Cache) Close() { c.shared.close() }
+
+// Reachable reports whether a write can expect to be fenced.
+func (c *Cache) Reachable() bool { return c.shared.reachable() }
+
+// A Table is a set of entries that can be dropped in one step, by fencing or
+// evicting the table's own name.
+type Table struct {
+	name  string
+	shape string
+	// generation is what local copies must match. Redis has one of its own.
+	generation atomic.Uint64
+}
+
+// Table declares a table. layout stands for whatever decides how its values are
+// read; proxies share stored values only where it is the same.
+func (c *Cache) Table(name, layout string) *Table {
+	t := &Table{name: name, shape: digest(layout)}
+	c.tables.Store(name, t)
+	return t
+}
+
+// Prefix is how the names of the table's entries must begin.
+func (t *Table) Prefix() string { return t.name + "\x00" }
+
+// drop handles a notice: it removes the local copies of entries and tables, and
+// keeps reads under way from installing what they fetched before.
+func (c *Cache) drop(names []string) {
+	for _, name := range names {
+		if strings.Contains(name, "\x00") {
+			c.local.drop(name)
+		} else if t, ok := c.tables.Load(name); ok {
+			t.(*Table).generation.Add(1)
+		}
+	}
+}
+
+func (c *Cache) dropAll() {
+	for _, t := range c.tables.Range {
+		t.(*Table).generation.Add(1)
+	}
+}
+
+// Stats are counts since the start.
+type Stats struct {
+	LocalHits, RedisHits, Misses uint64
+	LocalBytes                   int64
+	Redis                        string // none, up or down
+}
+
+// Stats returns the current counts.
+func (c *Cache) Stats() Stats {
+	hits, bytes := c.local.stats()
+	return Stats{
+		LocalHits: hits, RedisHits: c.redisHits.Load(), Misses: c.misses.Load(),
+		LocalBytes: bytes, Redis: c.shared.status(),
+	}
+}
+
+// An instant is a reading of the monotonic clock.
+type instant = time.Duration
+
+var started = time.Now()
+
+func now() instant { return time.Since(started) }
+
+const tokenLen = 16
+
+func newToken() string { return rand.Text()[:tokenLen] }

@@ -1,0 +1,95 @@
+package cache
+
+import (
+	"context"
+	"time"
+
+	"github.com/throughline/throughline/internal/batch"
+)
+
+// A Fence keeps entries and tables out of every cache while a write commits.
+// A write goes Raise, Wait, commit, Lift. It is for one goroutine.
+type Fence struct {
+	cache *Cache
+	names []string
+	token string // empty for an eviction, which has no fence to remove
+	epoch string // the one it was raised in; empty if it was not
+
+	raised instant
+	clear  instant // when no proxy serves a local copy any more
+}
+
+// Raise fences the named entries and tables. Even if it fails, the Fence must
+// be lifted or abandoned once the write is over.
+func (c *Cache) Raise(names []string) (*Fence, error) {
+	f := &Fence{cache: c, names: names, token: newToken(), raised: now()}
+	othersHoldLeases, err := c.shared.fence(f)
+	// Only now: a read that asked Redis before the fence holds an older ticket.
+	c.drop(names)
+	if othersHoldLeases {
+		f.clear = now() + leaseWait
+	}
+	return f, err
+}
+
+// Wait returns when the write may commit. It reports false if the process has
+// stalled for so long that the fence might expire before the commit is done.
+func (f *Fence) Wait() bool {
+	time.Sleep(f.clear - now())
+	return now()-f.raised < fenceLife/2
+}
+
+// Extend gives a fence that still stands a new life.
+func (f *Fence) Extend() { f.cache.shared.extend(f) }
+
+// Lift invalidates the entries and removes the fence. When it returns nil, no
+// proxy serves what it cached before the call. Otherwise that is made up for as
+// soon as this proxy reaches Redis again.
+func (f *Fence) Lift() error {
+	intact, err := f.cache.shared.invalidate(f)
+	f.cache.drop(f.names)
+	if err != nil {
+		f.cache.shared.owe(err)
+	} else if !intact {
+		// Someone may have cached the old value meanwhile, and has only now been told.
+		time.Sleep(leaseWait)
+	}
+	return err
+}
+
+// Abandon removes the fence of a write that changed nothing.
+func (f *Fence) Abandon() {
+	_, _ = f.cache.shared.invalidate(f) // otherwise it expires
+}
+
+// Discard drops entries that are of no more use. Nothing depends on its success.
+func (c *Cache) Discard(names []string) {
+	(&Fence{cache: c, names: names}).Abandon()
+	c.drop(names)
+}
+
+type eviction struct {
+	names []string
+	err   error
+}
+
+// Evict drops entries and tables from every cache, as Lift does. It leaves
+// fences standing.
+func (c *Cache) Evict(names []string) error {
+	e := &eviction{names: names}
+	if err := c.evictions.Do(e, batch.Terms{Size: len(names)}); err != nil {
+		return err
+	}
+	return e.err
+}
+
+func (c *Cache) evict(_ context.Context, evictions []*eviction) {
+	f := &Fence{cache: c}
+	for _, e := range evictions {
+		f.names = append(f.names, e.names...)
+	}
+	err := f.Lift()
+	for _, e := range evictions {
+		e.err = err
+	}
+}

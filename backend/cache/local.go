@@ -1,0 +1,129 @@
+package cache
+
+import (
+	"hash/maphash"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+)
+
+const (
+	shardCount = 32
+	// stripeCount is how finely a shard remembers which names had a notice. Two
+	// names on one stripe cost each other an installation, never correctness.
+	stripeCount = 512
+	// itemOverhead is the memory that an item takes beyond its name and value:
+	// the list element, the map slot and the header that came from Redis.
+	itemOverhead = 240
+)
+
+// local is the in-process tier: an LRU bounded in bytes.
+type local struct {
+	seed   maphash.Seed
+	budget int64 // of each shard
+	shards [shardCount]shard
+}
+
+type shard struct {
+	mu sync.Mutex
+	// Keyed by the name's hash, so that looking up bytes needs no string.
+	items   *simplelru.LRU[uint64, *item]
+	bytes   int64
+	hits    uint64
+	notices [stripeCount]uint32
+}
+
+// An item is immutable.
+type item struct {
+	name, value     string
+	generation      uint64
+	loaded, expires instant
+}
+
+func (it *item) size() int64 { return int64(len(it.name)+len(it.value)) + itemOverhead }
+
+// A ticket is taken before asking Redis for an entry. It admits the answer to
+// the local tier only if no notice for the entry has come since.
+type ticket struct {
+	notices    uint32
+	generation uint64
+}
+
+func newLocal(bytes int64) *local {
+	l := &local{seed: maphash.MakeSeed(), budget: bytes / shardCount}
+	for i := range l.shards {
+		s := &l.shards[i]
+		// The only error is for a size below 1.
+		s.items, _ = simplelru.NewLRU(math.MaxInt, func(_ uint64, it *item) { s.bytes -= it.size() })
+	}
+	return l
+}
+
+func (l *local) lock(hash uint64) (s *shard, notices *uint32) {
+	s = &l.shards[hash%shardCount]
+	s.mu.Lock()
+	return s, &s.notices[hash/shardCount%stripeCount]
+}
+
+// get returns the live item called name, or nil, and a ticket for fetching it.
+// It counts a hit only if the caller holds a lease and so can serve the item.
+func (l *local) get(t *Table, name []byte, at instant, leased bool) (*item, ticket) {
+	if l.budget == 0 {
+		return nil, ticket{}
+	}
+	hash := maphash.Bytes(l.seed, name)
+	s, notices := l.lock(hash)
+	tk := ticket{*notices, t.generation.Load()}
+	it, ok := s.items.Get(hash)
+	switch {
+	case !ok || it.name != string(name):
+		it = nil
+	case it.generation != tk.generation || it.expires <= at:
+		s.items.Remove(hash)
+		it = nil
+	case leased:
+		s.hits++
+	}
+	s.mu.Unlock()
+	return it, tk
+}
+
+// install keeps a copy of e if its ticket is still good.
+func (l *local) install(e *Entry) {
+	if l.budget == 0 {
+		return
+	}
+	loaded := now() - max(time.Since(e.loaded), 0) // another proxy's clock may be ahead
+	it := &item{e.Name, e.Value, e.ticket.generation, loaded, loaded + e.Life}
+	hash := maphash.String(l.seed, e.Name)
+	s, notices := l.lock(hash)
+	defer s.mu.Unlock()
+	if *notices != e.ticket.notices || it.size() > l.budget {
+		return
+	}
+	s.items.Remove(hash) // overwriting would skip the eviction callback
+	s.items.Add(hash, it)
+	for s.bytes += it.size(); s.bytes > l.budget; {
+		s.items.RemoveOldest()
+	}
+}
+
+func (l *local) drop(name string) {
+	hash := maphash.String(l.seed, name)
+	s, notices := l.lock(hash)
+	defer s.mu.Unlock()
+	*notices++
+	s.items.Remove(hash)
+}
+
+func (l *local) stats() (hits uint64, bytes int64) {
+	for i := range l.shards {
+		s := &l.shards[i]
+		s.mu.Lock()
+		hits, bytes = hits+s.hits, bytes+s.bytes
+		s.mu.Unlock()
+	}
+	return hits, bytes
+}

@@ -1,0 +1,35 @@
+-- Takes the fill lease of each entry that is empty or outdated.
+-- KEYS: epoch, table, entries. ARGV: token, shape, life.
+-- Returns nothing for a fenced table. Otherwise the generation; a letter for
+-- each entry, V, L, F or + for a lease now held; and the values of the Vs.
+local stored = redis.call('MGET', unpack(KEYS))
+if is_fence(stored[2]) then
+  return {}
+end
+
+local current = 'G' .. epoch_or_new(KEYS[1], stored[1], ARGV[1])
+local generation = ARGV[1]
+if stored[2] and stored[2]:sub(1, #current) == current then
+  generation = stored[2]:sub(#current + 1)
+else
+  redis.call('SET', KEYS[2], current .. generation)
+end
+
+local value, lease = 'V' .. generation .. ARGV[2], 'L' .. generation
+local mine = lease .. ARGV[1]
+local reply, states = { generation, '' }, {}
+for i = 3, #KEYS do
+  local entry = stored[i]
+  if is_fence(entry) then
+    states[i - 2] = 'F'
+  elseif entry and entry:sub(1, #value) == value then
+    states[i - 2], reply[#reply + 1] = 'V', entry
+  elseif entry and entry:sub(1, #lease) == lease then
+    states[i - 2] = 'L'
+  else
+    states[i - 2] = '+'
+    redis.call('SET', KEYS[i], mine, 'PX', ARGV[3])
+  end
+end
+reply[2] = table.concat(states)
+return reply

@@ -1,0 +1,251 @@
+package cache
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/throughline/throughline/internal/batch"
+	"github.com/throughline/throughline/schema"
+)
+
+// An Entry is a request for a cached value, and its answer.
+type Entry struct {
+	Source *Source
+	Name   string     // begins with the table's Prefix
+	Key    schema.Row // what the Source needs to load it
+
+	Value string
+	Life  time.Duration // how long Value may be kept
+	Err   error
+
+	state  state
+	loaded time.Time
+	ticket ticket
+}
+
+type state uint8
+
+const (
+	unknown  state = iota
+	found          // Value is set, or Err
+	leased         // this proxy is to load and store it
+	awaited        // another proxy is loading it
+	bypassed       // it is fenced, or Redis is away: load it and keep nothing
+)
+
+// A Load sets Value and Life of all entries from the database.
+type Load func(ctx context.Context, entries []*Entry) error
+
+// A Source is a kind of entry that one query can load many of.
+type Source struct {
+	cache *Cache
+	table *Table // nil if nothing is cached
+	load  Load
+	queue batch.Queue[misses]
+}
+
+// misses are one caller's entries of one Source.
+type misses struct {
+	entries   []*Entry
+	impatient bool // no longer waits for other proxies
+}
+
+// Source declares a source. Without a table, its reads share queries but are
+// not cached.
+func (c *Cache) Source(t *Table, load Load) *Source {
+	s := &Source{cache: c, table: t, load: load}
+	s.queue = batch.Queue[misses]{Run: s.fill, MaxSize: maxBatch, Patience: 2 * time.Millisecond, Lanes: 4}
+	return s
+}
+
+// Peek returns the local copy of an entry, if it may be served right now.
+// It neither blocks nor allocates.
+func (c *Cache) Peek(t *Table, name []byte) (value string, ok bool) {
+	// The lease is read first: it vouches for notices handled before, not after.
+	at, until := now(), c.shared.leasedUntil()
+	it, _ := c.local.get(t, name, at, at < until)
+	if it == nil || at >= until {
+		return "", false
+	}
+	if until-at < localLease/2 {
+		c.shared.renewSoon()
+	}
+	return it.value, true
+}
+
+// Read answers entries, whose names must differ, from the nearest tier that has them.
+func (c *Cache) Read(entries []*Entry, deadline time.Time) {
+	var cached []*Entry
+	for _, e := range entries {
+		if e.Source.table != nil {
+			cached = append(cached, e)
+		}
+	}
+	if cached = c.readLocal(cached); len(cached) > 0 {
+		c.shared.fetch(cached)
+		c.keepHits(cached)
+	}
+
+	bySource := map[*Source][]*Entry{}
+	for _, e := range entries {
+		if e.state != found {
+			bySource[e.Source] = append(bySource[e.Source], e)
+		}
+	}
+	var others sync.WaitGroup
+	for s, missed := range bySource {
+		if delete(bySource, s); len(bySource) > 0 {
+			others.Go(func() { s.read(missed, deadline) })
+		} else {
+			s.read(missed, deadline)
+		}
+	}
+	others.Wait()
+}
+
+// readLocal answers what the local tier has and returns the rest, with tickets.
+func (c *Cache) readLocal(entries []*Entry) []*Entry {
+	at := now()
+	look := func() (rest []*Entry, lapsed bool) {
+		valid := at < c.shared.leasedUntil()
+		for _, e := range entries {
+			var it *item
+			if it, e.ticket = c.local.get(e.Source.table, []byte(e.Name), at, valid); it != nil && valid {
+				e.Value, e.state = it.value, found
+			} else {
+				rest, lapsed = append(rest, e), lapsed || it != nil
+			}
+		}
+		return rest, lapsed
+	}
+	rest, lapsed := look()
+	if lapsed {
+		// One renewal serves all readers, where fetching would cost each its own.
+		c.shared.renew()
+		rest, _ = look()
+	}
+	return rest
+}
+
+// keepHits installs the entries that were found in Redis.
+func (c *Cache) keepHits(entries []*Entry) {
+	var hits uint64
+	for _, e := range entries {
+		if e.state == found {
+			hits++
+			c.local.install(e)
+		}
+	}
+	c.redisHits.Add(hits)
+}
+
+// read answers entries that no tier had. Their names keep them out of the
+// database while a query for one of them runs, so however many readers an
+// uncached row has, it has one query running and one queued.
+func (s *Source) read(entries []*Entry, deadline time.Time) {
+	for part := range slices.Chunk(entries, maxBatch) {
+		giveUp := time.Now().Add(fillWait)
+		for pause := time.Millisecond / 2; ; pause *= 2 {
+			terms := batch.Terms{Size: len(part), Deadline: deadline, Names: namesOf(part)}
+			if err := s.queue.Do(misses{part, time.Now().After(giveUp)}, terms); err != nil {
+				settle(part, err)
+			}
+			if part = slices.DeleteFunc(part, func(e *Entry) bool { return e.state == found }); len(part) == 0 {
+				break
+			}
+			time.Sleep(pause)
+		}
+	}
+}
+
+// fill serves the misses of many callers with one lease call, one query and
+// one store. Entries that another proxy is loading stay unanswered.
+func (s *Source) fill(ctx context.Context, requests []misses) {
+	first := map[string]*Entry{}
+	var entries []*Entry
+	impatient := false
+	for _, r := range requests {
+		impatient = impatient || r.impatient
+		for _, e := range r.entries {
+			if first[e.Name] == nil {
+				first[e.Name], e.state = e, bypassed
+				entries = append(entries, e)
+			}
+		}
+	}
+
+	var store func([]*Entry)
+	if s.table != nil {
+		store = s.cache.shared.lease(s.table, entries)
+		s.cache.keepHits(entries)
+	}
+	var wanted, mine []*Entry
+	for _, e := range entries {
+		if e.state == leased {
+			mine = append(mine, e)
+		}
+		if e.state == leased || e.state == bypassed || e.state == awaited && impatient {
+			wanted = append(wanted, e)
+		}
+	}
+	if len(wanted) > 0 {
+		s.cache.misses.Add(uint64(len(wanted)))
+		settle(wanted, s.load(ctx, wanted))
+	}
+	if len(mine) > 0 {
+		store(mine)
+		for _, e := range mine {
+			if e.Err == nil {
+				s.cache.local.install(e)
+			}
+		}
+	}
+
+	for _, r := range requests {
+		for _, e := range r.entries {
+			f := first[e.Name]
+			e.Value, e.Err, e.state = f.Value, f.Err, f.state
+		}
+	}
+}
+
+func settle(entries []*Entry, err error) {
+	loaded := time.Now()
+	for _, e := range entries {
+		e.state, e.loaded, e.Err = found, loaded, err
+	}
+}
+
+func namesOf(entries []*Entry) []string {
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.Name
+	}
+	return names
+}
+
+// A Tier is where a read is answered.
+type Tier string
+
+// The tiers, nearest first.
+const (
+	Local    Tier = "local"
+	Redis    Tier = "redis"
+	Database Tier = "database"
+)
+
+// Locate finds the nearest copy of e and its age, and loads nothing.
+func (c *Cache) Locate(e *Entry) (Tier, time.Duration) {
+	c.shared.renew()
+	at := now()
+	if it, _ := c.local.get(e.Source.table, []byte(e.Name), at, false); it != nil {
+		e.Value = it.value
+		return Local, at - it.loaded
+	}
+	if c.shared.fetch([]*Entry{e}); e.state == found {
+		return Redis, max(time.Since(e.loaded), 0)
+	}
+	return Database, 0
+}

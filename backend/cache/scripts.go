@@ -1,0 +1,33 @@
+package cache
+
+import (
+	"embed"
+
+	"github.com/redis/go-redis/v9"
+)
+
+//go:embed lua
+var sources embed.FS
+
+var (
+	connectScript    = script("connect")
+	raiseScript      = script("raise")
+	renewScript      = script("renew")
+	leaseScript      = script("lease")
+	fillScript       = script("fill")
+	fenceScript      = script("fence")
+	extendScript     = script("extend")
+	invalidateScript = script("invalidate")
+)
+
+func script(name string) *redis.Script {
+	return redis.NewScript(source("prelude") + source(name))
+}
+
+func source(name string) string {
+	text, err := sources.ReadFile("lua/" + name + ".lua")
+	if err != nil {
+		panic(err)
+	}
+	return string(text)
+}

@@ -1,0 +1,58 @@
+package cache
+
+import (
+	"math"
+	"sync"
+)
+
+// solo stands in for Redis on a single node. It stores no values, and as its
+// only reader hears of every write at once, it needs only count fences.
+type solo struct {
+	mu     sync.Mutex
+	fences map[string]int
+}
+
+func newSolo() *solo { return &solo{fences: map[string]int{}} }
+
+func (s *solo) lease(t *Table, entries []*Entry) func([]*Entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range entries {
+		if s.fences[t.name] == 0 && s.fences[e.Name] == 0 {
+			e.state = leased
+		}
+	}
+	return func([]*Entry) {}
+}
+
+func (s *solo) fence(f *Fence) (bool, error) {
+	s.count(f, +1)
+	return false, nil
+}
+
+func (s *solo) invalidate(f *Fence) (bool, error) {
+	if f.token != "" {
+		s.count(f, -1)
+	}
+	return true, nil
+}
+
+func (s *solo) count(f *Fence, step int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range f.names {
+		if s.fences[name] += step; s.fences[name] == 0 {
+			delete(s.fences, name)
+		}
+	}
+}
+
+func (*solo) leasedUntil() instant { return math.MaxInt64 }
+func (*solo) renewSoon()           {}
+func (*solo) renew()               {}
+func (*solo) fetch([]*Entry)       {}
+func (*solo) extend(*Fence)        {}
+func (*solo) owe(error)            {}
+func (*solo) reachable() bool      { return true }
+func (*solo) status() string       { return "none" }
+func (*solo) close()               {}

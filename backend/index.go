@@ -1,0 +1,198 @@
+package backend
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	random "math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/schema"
+)
+
+// An index is a unique index with its cache entries, of which there are three kinds:
+//
+//   - A row, named by its primary key as the database returns it.
+//   - An alias, named by any other key: of another index, or a spelling that
+//     only the database can judge. It points at a row and is checked against it
+//     on each read, so it may be outdated without harm. An alias that points
+//     nowhere cannot be checked, and is fenced by the write that adds its key.
+//   - A version, for an inexact index, where that write cannot know all the
+//     spellings of its key. It fences the version, a random value, instead, and
+//     an absence holds only under the version that was read before it.
+type index struct {
+	*schema.Index
+	store   *Store
+	primary *index
+	cached  *cache.Table
+	exact   bool
+	direct  bool // a client's key names the row's entry
+
+	rowPrefix, aliasPrefix, versionName string
+
+	rows, aliases, versions *cache.Source
+	uncached                *cache.Source
+}
+
+func (s *Store) addTable(t *schema.Table) {
+	cached := s.cache.Table(t.ID(), layout(t))
+	for _, si := range append([]*schema.Index{t.Primary}, t.Unique...) {
+		x := &index{Index: si, store: s, cached: cached, exact: si.Exact()}
+		s.indexes[si] = x
+		x.primary = s.indexes[t.Primary]
+		x.direct = x.exact && x == x.primary
+		columns := strings.Join(columnNames(si.Columns), "\x00")
+		x.rowPrefix = cached.Prefix() + "r"
+		x.aliasPrefix = cached.Prefix() + "a" + columns + "\x00"
+		x.versionName = cached.Prefix() + "v" + columns
+		x.rows = s.cache.Source(cached, x.loadRows)
+		x.aliases = s.cache.Source(cached, x.loadAliases)
+		x.versions = s.cache.Source(cached, x.newVersions)
+		x.uncached = s.cache.Source(nil, x.loadAnySpelling)
+	}
+}
+
+// layout describes what a cached row of t holds, and for how long.
+func layout(t *schema.Table) string {
+	text := fmt.Appendln(nil, t.TTL, t.MissingTTL)
+	for _, c := range t.Columns {
+		text = fmt.Appendf(text, "%q %q %t\n", c.Name, c.Type, c.Hidden)
+	}
+	return string(text)
+}
+
+func columnNames(columns []*schema.Column) []string {
+	names := make([]string, len(columns))
+	for i, c := range columns {
+		names[i] = c.Name
+	}
+	return names
+}
+
+func (x *index) rowName(primary schema.Row) string { return x.rowPrefix + string(primary) }
+
+// appendName appends the name of the entry that a client's key leads to first.
+func (x *index) appendName(dst, key []byte) []byte {
+	if x.direct {
+		return append(append(dst, x.rowPrefix...), key...)
+	}
+	// Hashed, as writers also fence the keys of columns that no mapping exposes.
+	sum := sha256.Sum256(key)
+	return append(append(dst, x.aliasPrefix...), sum[:20]...)
+}
+
+func (x *index) name(key schema.Row) string {
+	return string(x.appendName(make([]byte, 0, nameSize), []byte(key)))
+}
+
+// nameSize is room for most names, on the stack.
+const nameSize = 128
+
+func (x *index) entry(key schema.Row) *cache.Entry {
+	if x.direct {
+		return x.rowEntry(key)
+	}
+	return &cache.Entry{Source: x.aliases, Name: x.name(key), Key: key}
+}
+
+func (x *index) rowEntry(primary schema.Row) *cache.Entry {
+	return &cache.Entry{Source: x.primary.rows, Name: x.rowName(primary), Key: primary}
+}
+
+func (x *index) versionEntry() *cache.Entry {
+	return &cache.Entry{Source: x.versions, Name: x.versionName}
+}
+
+// An alias is a row of three values: the primary key and this index's key as
+// stored or, if it points nowhere, the index's version.
+type alias schema.Row
+
+func (a alias) primary() schema.Row { return schema.Row(schema.Row(a).At(0).Text) }
+func (a alias) key() schema.Row     { return schema.Row(schema.Row(a).At(1).Text) }
+func (a alias) version() string     { return schema.Row(a).At(2).Text }
+
+// holds reports whether row has exactly this key.
+func (x *index) holds(row, key schema.Row) bool {
+	for i, c := range x.Columns {
+		if row.At(c.Pos) != key.At(i) {
+			return false
+		}
+	}
+	return true
+}
+
+// load runs one query and sets each entry to what value makes of its row.
+func (x *index) load(ctx context.Context, entries []*cache.Entry, value func(key, row schema.Row) schema.Row) error {
+	keys := make([]schema.Row, len(entries))
+	for i, e := range entries {
+		keys[i] = e.Key
+	}
+	x.store.queried.Add(1)
+	rows, err := x.store.db.Load(ctx, x.Index, keys)
+	if err != nil {
+		return err
+	}
+	for i, e := range entries {
+		life := x.Table.TTL
+		if !rows[i].Exists() {
+			life = x.Table.MissingTTL
+		}
+		// Rows that were loaded together should not expire together.
+		e.Value, e.Life = string(value(e.Key, rows[i])), life-time.Duration(random.Float64()*float64(life/10))
+	}
+	return nil
+}
+
+func (x *index) loadRows(ctx context.Context, entries []*cache.Entry) error {
+	return x.load(ctx, entries, func(key, row schema.Row) schema.Row {
+		if !x.exact && !x.holds(row, key) {
+			return "" // writers fence this row under its own spelling only
+		}
+		return x.exposed(row)
+	})
+}
+
+func (x *index) loadAnySpelling(ctx context.Context, entries []*cache.Entry) error {
+	return x.load(ctx, entries, func(_, row schema.Row) schema.Row { return x.exposed(row) })
+}
+
+func (x *index) loadAliases(ctx context.Context, entries []*cache.Entry) error {
+	version := x.versionEntry()
+	if !x.exact {
+		deadline, _ := ctx.Deadline()
+		if x.store.cache.Read([]*cache.Entry{version}, deadline); version.Err != nil {
+			return version.Err
+		}
+	}
+	return x.load(ctx, entries, func(_, row schema.Row) schema.Row {
+		if !row.Exists() {
+			return schema.NewRow(schema.Null, schema.Null, schema.ValueOf(version.Value))
+		}
+		return schema.NewRow(schema.ValueOf(string(x.primary.Key(row))), schema.ValueOf(string(x.Key(row))))
+	})
+}
+
+func (x *index) newVersions(_ context.Context, entries []*cache.Entry) error {
+	for _, e := range entries {
+		e.Value, e.Life = rand.Text(), max(x.Table.TTL, x.Table.MissingTTL)
+	}
+	return nil
+}
+
+// exposed blanks the columns that must not reach Redis.
+func (x *index) exposed(row schema.Row) schema.Row {
+	if !row.Exists() || !slices.ContainsFunc(x.Table.Columns, func(c *schema.Column) bool { return c.Hidden }) {
+		return row
+	}
+	values := row.AppendValues(make([]schema.Value, 0, len(x.Table.Columns)))
+	for _, c := range x.Table.Columns {
+		if c.Hidden {
+			values[c.Pos] = schema.Null
+		}
+	}
+	return schema.NewRow(values...)
+}

@@ -1,0 +1,164 @@
+package backend
+
+import (
+	"time"
+
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/schema"
+)
+
+// Peek returns a key's row if the local tier can answer right now. It neither
+// blocks nor allocates.
+func (s *Store) Peek(key schema.Key) (schema.Row, bool) {
+	if key.Err != nil {
+		return "", true
+	}
+	x := s.indexes[key.Mapping.Index]
+	buf := make([]byte, 0, nameSize)
+	value, ok := s.cache.Peek(x.cached, x.appendName(buf, key.ID))
+	if !ok || x.direct {
+		return schema.Row(value), ok
+	}
+	a := alias(value)
+	if primary := a.primary(); primary != "" {
+		value, ok = s.cache.Peek(x.cached, append(append(buf, x.rowPrefix...), primary...))
+		return schema.Row(value), ok && x.holds(schema.Row(value), a.key())
+	}
+	if x.exact {
+		return "", true
+	}
+	value, ok = s.cache.Peek(x.cached, append(buf, x.versionName...))
+	return "", ok && value == a.version()
+}
+
+// A Result is the answer for one key.
+type Result struct {
+	Row schema.Row
+	Err error
+}
+
+// A route is a key on its way to a row.
+type route struct {
+	index   *index
+	alias   *cache.Entry // nil if the key needs none
+	primary schema.Row   // empty if it leads to no row
+	target  *cache.Entry // the row, or the version that vouches for its absence
+}
+
+// Read returns the keys' rows, asking each tier for all of them at once.
+func (s *Store) Read(keys []schema.Key) []Result {
+	deadline := s.deadline()
+	routes := s.resolve(keys, deadline)
+
+	var targets entrySet
+	for i := range routes {
+		switch r := &routes[i]; {
+		case keys[i].Err != nil:
+		case !r.index.Table.Cache:
+			r.target = targets.add(r.index.uncachedEntry(keys[i]))
+		case r.primary != "":
+			r.target = targets.add(r.index.rowEntry(r.primary))
+		case !r.index.exact && r.alias.Err == nil:
+			r.target = targets.add(r.index.versionEntry())
+		}
+	}
+	s.cache.Read(targets.list, deadline)
+	s.reroute(keys, routes, deadline)
+
+	results := make([]Result, len(keys))
+	for i, r := range routes {
+		switch {
+		case r.alias != nil && r.alias.Err != nil:
+			results[i].Err = classify(r.alias.Err)
+		case r.target == nil:
+		case r.target.Err != nil:
+			results[i].Err = classify(r.target.Err)
+		case r.target.Source != r.index.versions:
+			results[i].Row = schema.Row(r.target.Value)
+		}
+	}
+	return results
+}
+
+// resolve finds the primary key that each key is believed to lead to.
+func (s *Store) resolve(keys []schema.Key, deadline time.Time) []route {
+	routes := make([]route, len(keys))
+	var aliases entrySet
+	for i, key := range keys {
+		r := &routes[i]
+		switch r.index = s.indexes[key.Mapping.Index]; {
+		case key.Err != nil:
+		case r.index.direct:
+			r.primary = schema.Row(key.ID)
+		case r.index.Table.Cache:
+			r.alias = aliases.add(r.index.entry(schema.Row(key.ID)))
+		}
+	}
+	if aliases.list == nil {
+		return routes
+	}
+	s.cache.Read(aliases.list, deadline)
+	for i, r := range routes {
+		if r.alias != nil {
+			routes[i].primary = alias(r.alias.Value).primary()
+		}
+	}
+	return routes
+}
+
+// reroute asks the database about the keys whose alias proved outdated.
+func (s *Store) reroute(keys []schema.Key, routes []route, deadline time.Time) {
+	var again entrySet
+	var outdated []string
+	for i, r := range routes {
+		if r.alias == nil || r.target == nil || r.target.Err != nil {
+			continue
+		}
+		switch a := alias(r.alias.Value); {
+		case r.primary == "" && r.target.Value != a.version():
+			outdated = append(outdated, r.alias.Name)
+		case r.primary != "" && !r.index.holds(schema.Row(r.target.Value), a.key()):
+			outdated = append(outdated, r.alias.Name, r.target.Name) // after plain SQL, either may be the old one
+		default:
+			continue
+		}
+		routes[i].target = again.add(r.index.uncachedEntry(keys[i]))
+	}
+	if outdated != nil {
+		s.cache.Discard(outdated)
+		s.cache.Read(again.list, deadline)
+	}
+}
+
+func (x *index) uncachedEntry(key schema.Key) *cache.Entry {
+	return &cache.Entry{Source: x.uncached, Name: x.name(schema.Row(key.ID)), Key: schema.Row(key.ID)}
+}
+
+// An entrySet reads each entry once, so that a batch sees one state of a row.
+type entrySet struct {
+	list   []*cache.Entry
+	byName map[string]*cache.Entry // only once the list is long
+}
+
+func (s *entrySet) add(e *cache.Entry) *cache.Entry {
+	const short = 16
+	if len(s.list) < short {
+		for _, known := range s.list {
+			if known.Name == e.Name {
+				return known
+			}
+		}
+	} else {
+		if s.byName == nil {
+			s.byName = make(map[string]*cache.Entry, 4*short)
+		}
+		for _, known := range s.list[len(s.byName):] {
+			s.byName[known.Name] = known
+		}
+		if known := s.byName[e.Name]; known != nil {
+			return known
+		}
+	}
+	s.list = append(s.list, e)
+	return e
+}

@@ -1,0 +1,175 @@
+// Package backend reads and writes rows through the cache and the database. It
+// owns what a key means for a row: which cache entries it has, how writes
+// share a commit, and what each write must fence. It knows nothing of RESP.
+package backend
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/internal/batch"
+	"github.com/throughline/throughline/schema"
+)
+
+// Options configure a Store.
+type Options struct {
+	Redis      string // a URL, or empty for a single node
+	LocalCache int64  // in bytes
+	Timeout    time.Duration
+	Log        *slog.Logger
+}
+
+const defaultTimeout = 5 * time.Second
+
+// A Store is the cache and the database as one. It is safe for concurrent use.
+type Store struct {
+	db      database.DB
+	cache   *cache.Cache
+	tables  []*schema.Table
+	indexes map[*schema.Index]*index
+	timeout time.Duration
+	log     *slog.Logger
+
+	commits batch.Queue[*job]
+
+	closing    context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+
+	queried, written, committed atomic.Uint64
+}
+
+// Open returns a Store for the tables of s. Redis need not be up.
+func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
+	log := cmp.Or(o.Log, slog.Default())
+	c, err := cache.Open(cache.Options{Redis: o.Redis, Database: db.ID(), LocalBytes: o.LocalCache, Log: log})
+	if err != nil {
+		return nil, err
+	}
+	store := &Store{
+		db: db, cache: c, tables: s.Tables, indexes: map[*schema.Index]*index{},
+		timeout: cmp.Or(o.Timeout, defaultTimeout), log: log,
+	}
+	store.commits = batch.Queue[*job]{Run: store.commitGroup, MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 8}
+	store.closing, store.stop = context.WithCancel(context.Background())
+	for _, t := range s.Tables {
+		store.addTable(t)
+	}
+	return store, nil
+}
+
+// Close must follow the last call. It leaves the database open.
+func (s *Store) Close() {
+	s.stop()
+	s.background.Wait()
+	s.cache.Close()
+}
+
+func (s *Store) deadline() time.Time { return time.Now().Add(s.timeout) }
+
+// Evict drops the cached copies of the keys' rows, on every proxy.
+func (s *Store) Evict(keys []schema.Key) error {
+	names := map[string]bool{}
+	for _, r := range s.resolve(keys, s.deadline()) {
+		if r.alias != nil {
+			if r.alias.Err != nil {
+				return classify(r.alias.Err)
+			}
+			names[r.alias.Name] = true
+		}
+		if r.primary != "" {
+			names[r.index.rowName(r.primary)] = true
+		}
+	}
+	if err := s.cache.Evict(slices.Collect(maps.Keys(names))); err != nil && anyStrong(keys) {
+		return classify(err)
+	}
+	return nil
+}
+
+// Flush drops every cached row of the named table, or of all tables for "".
+func (s *Store) Flush(table string) error {
+	var names []string
+	for _, t := range s.tables {
+		if table == "" || table == t.Name || table == t.ID() {
+			names = append(names, t.ID())
+		}
+	}
+	if names == nil && table != "" {
+		return fmt.Errorf("no mapping uses a table called %q", table)
+	}
+	return classify(s.cache.Evict(names))
+}
+
+// An Explanation says how a key would be read now.
+type Explanation struct {
+	SQL  string
+	Tier string // local, redis or database
+	Age  time.Duration
+}
+
+// Explain loads nothing.
+func (s *Store) Explain(key schema.Key) Explanation {
+	x := s.indexes[key.Mapping.Index]
+	tier, age := cache.Database, time.Duration(0)
+	if key.Err == nil && x.Table.Cache {
+		e := x.entry(schema.Row(key.ID))
+		tier, age = s.cache.Locate(e)
+		if primary := alias(e.Value).primary(); !x.direct && primary != "" {
+			tier, age = s.cache.Locate(x.rowEntry(primary))
+		}
+	}
+	return Explanation{SQL: s.db.LoadSQL(x.Index), Tier: string(tier), Age: age}
+}
+
+// Stats are counts since the start.
+type Stats struct {
+	cache.Stats
+	Queries, Writes, Commits uint64
+}
+
+// Stats returns the current counts.
+func (s *Store) Stats() Stats {
+	return Stats{s.cache.Stats(), s.queried.Load(), s.written.Load(), s.committed.Load()}
+}
+
+// Any other error of the Store is a refusal: nothing was written, and trying
+// again will not help.
+var (
+	// ErrTryAgain marks a failure of a dependency. Nothing was written.
+	ErrTryAgain = errors.New("try again")
+	// ErrUnknown marks a write that may or may not have happened.
+	ErrUnknown = errors.New("unknown outcome")
+)
+
+// A markedError reads as its cause and is also its mark.
+type markedError struct{ cause, mark error }
+
+func (e markedError) Error() string   { return e.cause.Error() }
+func (e markedError) Unwrap() []error { return []error{e.cause, e.mark} }
+
+// classify marks the errors of the layers below.
+func classify(err error) error {
+	if err == nil || errors.Is(err, ErrUnknown) {
+		return err
+	}
+	if _, ok := errors.AsType[*database.UnknownError](err); ok {
+		return markedError{err, ErrUnknown}
+	}
+	for _, passing := range []error{database.ErrUnavailable, database.ErrLocked, database.ErrConflict, cache.ErrAway, batch.ErrTimeout} {
+		if errors.Is(err, passing) {
+			return markedError{err, ErrTryAgain}
+		}
+	}
+	return err
+}

@@ -1,0 +1,218 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/internal/batch"
+	"github.com/throughline/throughline/schema"
+)
+
+const (
+	// maxGroup bounds the keys of the writes that share a commit.
+	maxGroup = 1000
+	// groupLockWait is how long a group waits for one row before it is split.
+	groupLockWait = 100 * time.Millisecond
+	// maxConflicts bounds the runs of a write that keeps losing to others.
+	maxConflicts = 16
+	// commitTimeout ends well within the life that Fence.Wait vouches for.
+	commitTimeout = 4 * time.Second
+	// maxDoubt is how long a commit of unknown outcome keeps its rows fenced.
+	maxDoubt = time.Hour
+)
+
+// A Write is an atomic change of rows.
+type Write struct {
+	Keys []schema.Key // every key that Apply uses
+	// Apply runs on another goroutine while Store.Write blocks. It may run more
+	// than once, and only the last run counts. An error undoes all that it did.
+	Apply func(tx *Tx) error
+	Err   error
+}
+
+// A job is a run of one caller's writes.
+type job struct {
+	writes []*Write
+	err    error // why the transaction failed, whoever's fault it was
+	shared int   // how many jobs were in it
+}
+
+// Write applies writes in order and sets each one's Err. They share commits with
+// each other and with other callers', but each fails alone.
+func (s *Store) Write(writes []*Write) {
+	j := &job{}
+	terms := batch.Terms{Deadline: s.deadline()}
+	for _, w := range writes {
+		if anyStrong(w.Keys) && !s.cache.Reachable() {
+			w.Err = classify(errUnfenced(cache.ErrAway))
+			continue
+		}
+		j.writes = append(j.writes, w)
+		for _, key := range w.Keys {
+			terms.Names = append(terms.Names, s.indexes[key.Mapping.Index].name(schema.Row(key.ID)))
+		}
+	}
+	if j.writes == nil {
+		return
+	}
+	terms.Size = len(terms.Names)
+
+	// A failed transaction has written nothing, so halve it until the culprit is alone.
+	for conflicts := 0; ; {
+		if err := s.commits.Do(j, terms); err != nil {
+			j.err = fmt.Errorf("%w: %w", database.ErrUnavailable, err)
+		}
+		_, unknown := errors.AsType[*database.UnknownError](j.err)
+		switch {
+		case j.err == nil:
+			return
+		case unknown || errors.Is(j.err, database.ErrUnavailable):
+		case j.shared > 1:
+			terms.Company = j.shared / 2
+			continue
+		case len(j.writes) > 1:
+			half := len(j.writes) / 2
+			s.Write(j.writes[:half])
+			s.Write(j.writes[half:])
+			return
+		case errors.Is(j.err, database.ErrConflict) && conflicts < maxConflicts:
+			conflicts++
+			continue
+		}
+		for _, w := range j.writes {
+			w.Err = classify(j.err)
+		}
+		return
+	}
+}
+
+func (s *Store) commitGroup(ctx context.Context, jobs []*job) {
+	var writes []*Write
+	for _, j := range jobs {
+		writes = append(writes, j.writes...)
+	}
+	err := s.transact(ctx, writes)
+	for _, j := range jobs {
+		j.err, j.shared = err, len(jobs)
+	}
+}
+
+// transact runs writes as one transaction.
+func (s *Store) transact(ctx context.Context, writes []*Write) error {
+	lockWait := s.timeout
+	if len(writes) > 1 {
+		lockWait = groupLockWait
+	}
+	sql, err := s.db.Begin(ctx, lockWait)
+	if err != nil {
+		return err
+	}
+	defer sql.Rollback()
+
+	tx := newTx(ctx, s, sql)
+	var keys []schema.Key
+	for _, w := range writes {
+		keys = append(keys, w.Keys...)
+	}
+	if err := tx.lock(keys); err != nil {
+		return err
+	}
+	for _, w := range writes {
+		tx.touched = false
+		w.Err = s.apply(w, tx)
+		if tx.err != nil {
+			return tx.err
+		}
+		if w.Err != nil && tx.touched {
+			return w.Err
+		}
+	}
+	if err := tx.Flush(); err != nil || len(tx.outdated) == 0 {
+		return err
+	}
+	return s.commit(tx, writes, anyStrong(keys))
+}
+
+func (s *Store) apply(w *Write, tx *Tx) (err error) {
+	defer func() {
+		if p := recover(); p != nil {
+			s.log.Error("a write panicked", "panic", p, "stack", string(debug.Stack()))
+			err = errors.New("internal error; see the proxy's log")
+		}
+	}()
+	return w.Apply(tx)
+}
+
+// commit fences what tx has changed, commits it and invalidates. The fence comes
+// after the statements, which alone reveal old and new unique keys.
+func (s *Store) commit(tx *Tx, writes []*Write, strong bool) error {
+	fence, err := s.cache.Raise(tx.outdatedNames())
+	switch {
+	case err != nil && strong:
+		tx.sql.Rollback()
+		fence.Abandon()
+		return errUnfenced(err)
+	case !fence.Wait():
+		tx.sql.Rollback()
+		fence.Abandon()
+		return fmt.Errorf("%w: the proxy stalled before the commit", database.ErrUnavailable)
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), min(s.timeout, commitTimeout))
+	defer cancel()
+	err = tx.sql.Commit(ctx)
+	if unknown, ok := errors.AsType[*database.UnknownError](err); ok {
+		s.log.Warn("the outcome of a commit is unknown", "error", unknown.Cause)
+		s.background.Go(func() { s.outwait(unknown, fence) })
+		return err
+	}
+	if err != nil {
+		fence.Abandon()
+		return err
+	}
+	s.committed.Add(1)
+	s.written.Add(uint64(len(writes)))
+
+	if err := fence.Lift(); err != nil {
+		for _, w := range writes {
+			if w.Err == nil && anyStrong(w.Keys) {
+				w.Err = markedError{fmt.Errorf("the write was committed, but cached copies may remain: %w", err), ErrUnknown}
+			}
+		}
+	}
+	return nil
+}
+
+// outwait keeps a fence up until its transaction can no longer commit.
+func (s *Store) outwait(unknown *database.UnknownError, fence *cache.Fence) {
+	ctx, cancel := context.WithTimeout(s.closing, maxDoubt)
+	defer cancel()
+	over := func() bool {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		return unknown.Over(ctx)
+	}
+	for fence.Extend(); ctx.Err() == nil && !over(); fence.Extend() {
+		select {
+		case <-ctx.Done():
+		case <-time.After(250 * time.Millisecond):
+		}
+	}
+	if s.closing.Err() == nil { // otherwise the fence is left to expire
+		_ = fence.Lift() // the cache makes up for a failure
+	}
+}
+
+func anyStrong(keys []schema.Key) bool {
+	return slices.ContainsFunc(keys, func(k schema.Key) bool { return k.Mapping.Table.Consistency == schema.Strong })
+}
+
+func errUnfenced(cause error) error {
+	return fmt.Errorf("%w, and this table has consistency: strong", cause)
+}

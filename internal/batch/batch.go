@@ -1,0 +1,179 @@
+// Package batch merges the waiting requests of many goroutines into one call.
+//
+// Nothing waits for company: a lone request runs at once, and a batch is
+// whatever arrived while the previous one ran. A request never joins a batch
+// that has started, so its result is never older than the request itself.
+package batch
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+)
+
+// ErrTimeout is returned for a request whose deadline passed before its turn.
+var ErrTimeout = errors.New("timed out in the queue")
+
+// A Queue runs requests of type T in batches. Set its fields before first use.
+type Queue[T any] struct {
+	// Run serves a batch. ctx ends at the batch's earliest deadline.
+	Run func(ctx context.Context, batch []T)
+	// MaxSize bounds the sum of a batch's sizes; a larger request runs alone.
+	MaxSize int
+	// Once a batch has run for Patience the next starts beside it, up to Lanes
+	// at a time. So one slow batch does not hold up the rest.
+	Patience time.Duration
+	Lanes    int
+
+	mu      sync.Mutex
+	waiting []*request[T]
+	lanes   []*lane[T]
+	lead    *lane[T] // the lane that takes the next batch
+}
+
+// Terms say how a request may be run.
+type Terms struct {
+	Size     int
+	Deadline time.Time // zero for none
+	// Names are what the request works on. It waits for any running batch that
+	// shares one, without holding up requests that do not.
+	Names []string
+	// Company, unless 0, is the most requests that its batch may hold.
+	Company int
+}
+
+type request[T any] struct {
+	Terms
+	item T
+	done sync.WaitGroup
+	err  error
+}
+
+type lane[T any] struct{ batch []*request[T] }
+
+// Do returns once Run has served item, or with ErrTimeout if it never will.
+// A queue is as long as its callers are many, since each of them waits here.
+func (q *Queue[T]) Do(item T, terms Terms) error {
+	r := &request[T]{Terms: terms, item: item}
+	r.done.Add(1)
+	q.mu.Lock()
+	q.waiting = append(q.waiting, r)
+	q.openLane()
+	q.mu.Unlock()
+	r.done.Wait()
+	return r.err
+}
+
+func (q *Queue[T]) openLane() {
+	if q.lead == nil && len(q.waiting) > 0 && len(q.lanes) < q.Lanes {
+		q.lead = new(lane[T])
+		q.lanes = append(q.lanes, q.lead)
+		go q.drive(q.lead)
+	}
+}
+
+func (q *Queue[T]) drive(l *lane[T]) {
+	for {
+		runtime.Gosched() // callers that are about to ask get on board
+		if !q.board(l) {
+			return
+		}
+		overdue := time.AfterFunc(q.Patience, func() { q.overtake(l) })
+		q.run(l.batch)
+		overdue.Stop()
+	}
+}
+
+// overtake lets a new lane take the requests that wait behind l.
+func (q *Queue[T]) overtake(l *lane[T]) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.lead == l {
+		q.lead = nil
+		q.openLane()
+	}
+}
+
+// board gives l its next batch, or closes it.
+func (q *Queue[T]) board(l *lane[T]) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	l.batch = nil
+	if q.lead == nil || q.lead == l {
+		q.lead = l
+		if l.batch = q.take(); l.batch != nil {
+			return true
+		}
+		q.lead = nil
+	}
+	q.lanes = slices.DeleteFunc(q.lanes, func(other *lane[T]) bool { return other == l })
+	return false
+}
+
+// take removes the oldest requests that may run together now.
+func (q *Queue[T]) take() (batch []*request[T]) {
+	busy := names{}
+	for _, l := range q.lanes {
+		for _, r := range l.batch {
+			busy.add(r.Names)
+		}
+	}
+	now, size, room := time.Now(), 0, len(q.waiting)
+	q.waiting = slices.DeleteFunc(q.waiting, func(r *request[T]) bool {
+		switch {
+		case room <= len(batch):
+			return false
+		case !r.Deadline.IsZero() && now.After(r.Deadline):
+			r.err = ErrTimeout
+			r.done.Done()
+			return true
+		case busy.hasAny(r.Names):
+			busy.add(r.Names) // later requests must not starve this one
+			return false
+		case batch != nil && (size+r.Size > q.MaxSize || r.Company != 0 && r.Company <= len(batch)):
+			room = 0
+			return false
+		case r.Company != 0:
+			room = min(room, r.Company)
+		}
+		batch, size = append(batch, r), size+r.Size
+		return true
+	})
+	return batch
+}
+
+func (q *Queue[T]) run(batch []*request[T]) {
+	items := make([]T, len(batch))
+	var deadline time.Time
+	for i, r := range batch {
+		items[i] = r.item
+		if deadline.IsZero() || !r.Deadline.IsZero() && r.Deadline.Before(deadline) {
+			deadline = r.Deadline
+		}
+	}
+	ctx := context.Background()
+	if !deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	q.Run(ctx, items)
+	for _, r := range batch {
+		r.done.Done()
+	}
+}
+
+type names map[string]bool
+
+func (s names) add(list []string) {
+	for _, name := range list {
+		s[name] = true
+	}
+}
+
+func (s names) hasAny(list []string) bool {
+	return len(s) > 0 && slices.ContainsFunc(list, func(name string) bool { return s[name] })
+}
