@@ -1,0 +1,36 @@
+// Package cli is the command line: one file per subcommand, and the only place
+// that wires the other packages together.
+package cli
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+type commands struct {
+	Serve   serveCmd   `cmd:"" help:"Run the proxy."`
+	Demo    demoCmd    `cmd:"" help:"Serve a sample shop from SQLite, with nothing installed."`
+	Version versionCmd `cmd:"" help:"Print the version."`
+}
+
+// Main runs the subcommand that the arguments name, and exits if it fails.
+// demoMapping is the mapping file that the demo serves.
+func Main(demoMapping []byte) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	command := kong.Parse(&commands{Demo: demoCmd{mapping: demoMapping}},
+		kong.Name("throughline"),
+		kong.Description("A Redis-protocol server that makes a SQL database and its cache one store."),
+		kong.ShortUsageOnError(),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.Bind(slog.New(slog.NewTextHandler(os.Stderr, nil))),
+	)
+	command.FatalIfErrorf(command.Run())
+}

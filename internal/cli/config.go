@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/database/postgres"
+	"github.com/throughline/throughline/backend/database/sqlite"
+	"github.com/throughline/throughline/schema"
+)
+
+// connectLimit bounds reaching the database and reading its catalog.
+const connectLimit = 30 * time.Second
+
+// configFlags name a mapping file and override its settings.
+type configFlags struct {
+	Config     string `required:"" short:"c" env:"THROUGHLINE_CONFIG" placeholder:"FILE" help:"The mapping file."`
+	Listen     string `env:"THROUGHLINE_LISTEN" placeholder:"ADDR" help:"Where to listen, in place of the file's address."`
+	Database   string `env:"THROUGHLINE_DATABASE" placeholder:"URL" help:"The database, in place of the file's."`
+	Redis      string `env:"THROUGHLINE_REDIS" placeholder:"URL" help:"The Redis, in place of the file's."`
+	LocalCache string `env:"THROUGHLINE_LOCAL_CACHE" placeholder:"SIZE" help:"The size of the in-process tier, in place of the file's."`
+}
+
+func (f *configFlags) load() (*schema.Config, error) {
+	data, err := os.ReadFile(f.Config)
+	if err != nil {
+		return nil, fmt.Errorf("reading the mapping file: %w", err)
+	}
+	return schema.Parse(f.Config, data, schema.Overrides{
+		Listen: f.Listen, Database: f.Database, Redis: f.Redis, LocalCache: f.LocalCache,
+	})
+}
+
+// connect opens the config's database and holds the mappings against its catalog.
+func connect(ctx context.Context, config *schema.Config) (database.DB, *schema.Schema, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectLimit)
+	defer cancel()
+	db, err := openDatabase(ctx, config.Database)
+	if err != nil {
+		return nil, nil, fmt.Errorf("opening the database: %w", err)
+	}
+	bound, err := config.Bind(ctx, db)
+	if err != nil {
+		db.Close()
+		return nil, nil, err
+	}
+	return db, bound, nil
+}
+
+// openDatabase takes a URL that schema.Parse has accepted.
+func openDatabase(ctx context.Context, url string) (database.DB, error) {
+	if strings.HasPrefix(url, "sqlite:") {
+		return sqlite.Open(ctx, url)
+	}
+	return postgres.Open(ctx, url)
+}

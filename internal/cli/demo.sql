@@ -1,0 +1,34 @@
+-- The sample shop that mapping.yaml describes.
+
+CREATE TABLE users (
+    id            INTEGER PRIMARY KEY,
+    name          TEXT NOT NULL,
+    email         TEXT UNIQUE,
+    visits        INTEGER NOT NULL DEFAULT 0,
+    password_hash TEXT
+);
+
+CREATE TABLE products (
+    id    INTEGER PRIMARY KEY,
+    name  TEXT NOT NULL,
+    price DECIMAL(8,2),
+    stock INTEGER NOT NULL CONSTRAINT stock_not_negative CHECK (stock >= 0)
+);
+
+CREATE TABLE cart_items (
+    user_id    INTEGER NOT NULL,
+    product_id INTEGER NOT NULL,
+    quantity   INTEGER NOT NULL DEFAULT 1,
+    PRIMARY KEY (user_id, product_id)
+);
+
+INSERT INTO users VALUES
+    (1, 'Ada', 'ada@example.com', 0, 'no key exposes this'),
+    (2, 'Alan', 'alan@example.com', 0, 'no key exposes this');
+
+INSERT INTO products VALUES
+    (1, 'Keyboard', 49.90, 10),
+    (2, 'Mouse', 19.50, 25),
+    (3, 'Monitor', 229.00, 0);
+
+INSERT INTO cart_items VALUES (1, 1, 1);

@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/proxy"
+	"github.com/throughline/throughline/schema"
+)
+
+// shutdownLimit is how long commands in flight get to finish after a signal.
+const shutdownLimit = 10 * time.Second
+
+type serveCmd struct{ configFlags }
+
+func (c *serveCmd) Run(ctx context.Context, log *slog.Logger) error {
+	config, err := c.load()
+	if err != nil {
+		return err
+	}
+	return serve(ctx, config, log, func(*net.TCPAddr) {})
+}
+
+// serve runs the proxy until ctx ends. It calls ready once clients can connect.
+func serve(ctx context.Context, config *schema.Config, log *slog.Logger, ready func(*net.TCPAddr)) error {
+	db, bound, err := connect(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	store, err := backend.Open(db, bound, backend.Options{Redis: config.Redis, LocalCache: config.LocalCache, Log: log})
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	listener, err := net.Listen("tcp", config.Listen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --listen", err)
+	}
+
+	server := proxy.New(store, bound, proxy.Options{Version: version(), Log: log})
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	log.Info("listening", "addr", listener.Addr().String(), "mappings", len(bound.Mappings), "version", version())
+	ready(listener.Addr().(*net.TCPAddr))
+
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	log.Info("finishing commands in flight", "limit", shutdownLimit)
+	grace, cancel := context.WithTimeout(context.Background(), shutdownLimit)
+	defer cancel()
+	if err := server.Shutdown(grace); err != nil {
+		return fmt.Errorf("commands were still in flight after %v: %w", shutdownLimit, err)
+	}
+	return nil
+}
