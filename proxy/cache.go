@@ -1,0 +1,34 @@
+package proxy
+
+// done replies OK unless err is set.
+func (c *call) done(err error) error {
+	if err == nil {
+		c.OK()
+	}
+	return err
+}
+
+func cacheEvict(c *call) error { return c.done(c.conn.server.store.Evict(c.keys)) }
+
+func cacheFlush(c *call) error {
+	if len(c.args) > 3 {
+		return arityError(c.command)
+	}
+	var table string
+	if len(c.args) == 3 {
+		table = string(c.args[2])
+	}
+	return c.done(c.conn.server.store.Flush(table))
+}
+
+func cacheExplain(c *call) error {
+	key := c.keys[0]
+	if key.Err != nil {
+		return key.Err
+	}
+	e := c.conn.server.store.Explain(key)
+	c.Map(5)
+	c.Strings("mapping", key.Mapping.Pattern, "table", key.Mapping.Table.ID(), "sql", e.SQL, "tier", e.Tier, "age_ms")
+	c.Int(e.Age.Milliseconds())
+	return nil
+}

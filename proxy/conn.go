@@ -1,0 +1,125 @@
+package proxy
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/throughline/throughline/proxy/resp"
+)
+
+const (
+	flushSize = 64 << 10               // output is sent early once it is this long
+	linger    = 250 * time.Millisecond // how long a client has to stop writing before a close
+)
+
+// A conn is one client's connection. Only its own goroutine uses it, but for
+// socket, outbox and describe.
+type conn struct {
+	server *Server
+	id     int64
+	opened time.Time
+	socket net.Conn
+	in     *resp.Reader
+	out    resp.Writer // whole replies that the outbox has not been given
+	outbox *resp.Outbox
+	ended  bool // no further command may run
+
+	run     run
+	current call // reused, so that a call allocates nothing
+
+	mu     sync.Mutex // held to change client, and by others to read it
+	client client
+}
+
+func newConn(s *Server, socket net.Conn, id int64) *conn {
+	c := &conn{
+		server: s,
+		id:     id,
+		opened: time.Now(),
+		socket: socket,
+		in:     resp.NewReader(s.limits),
+		outbox: resp.NewOutbox(socket, s.limits.WriteTimeout),
+	}
+	c.current = call{conn: c, Writer: &c.out}
+	return c
+}
+
+func (c *conn) serve() {
+	defer c.close()
+	defer c.server.contain(new(error))
+	for !c.ended && c.in.Fill(c.socket) == nil {
+		c.answerInput()
+		c.flush()
+	}
+}
+
+// answerInput runs every whole command that has arrived.
+func (c *conn) answerInput() {
+	var count int64
+	var args [][]byte
+	var err error
+	for ; !c.ended; count++ {
+		if args, err = c.in.Next(); args == nil {
+			break
+		}
+		c.dispatch(args)
+	}
+	c.finishRun()
+	c.server.processed.Add(count)
+	// An idle connection must not pin a big request.
+	c.current.request, c.current.rows = request{}, nil
+	c.run.trim()
+
+	if errors.Is(err, resp.ErrHTTP) {
+		c.server.log.Warn("closing a connection that sent an HTTP request", "client", c.socket.RemoteAddr())
+	} else if err != nil {
+		writeError(&c.out, err)
+	}
+	c.ended = c.ended || err != nil
+}
+
+// replied is called between replies, so that output never piles up unbounded.
+func (c *conn) replied() {
+	if len(c.out.Buf) >= flushSize {
+		c.flush()
+	}
+}
+
+func (c *conn) flush() {
+	c.outbox.Send(c.out.Buf)
+	c.out.Buf = emptied(c.out.Buf, 2*flushSize)
+	if c.outbox.Wait(c.server.limits.Output) != nil {
+		c.ended = true
+	}
+}
+
+// close delivers the last replies. Input is discarded meanwhile: the client may
+// not read before it has finished writing, and closing a socket with unread
+// input resets it, which can destroy replies on their way.
+func (c *conn) close() {
+	var discarding sync.WaitGroup
+	_ = c.socket.SetReadDeadline(time.Time{})
+	discarding.Go(func() { _, _ = io.Copy(io.Discard, c.socket) })
+	if err := c.outbox.Wait(0); errors.Is(err, os.ErrDeadlineExceeded) {
+		c.server.log.Warn("closed a connection that does not read its replies",
+			"client", c.socket.RemoteAddr(), "waited", c.server.limits.WriteTimeout)
+	}
+	if socket, ok := c.socket.(interface{ CloseWrite() error }); ok {
+		_ = socket.CloseWrite()
+	}
+	_ = c.socket.SetReadDeadline(time.Now().Add(linger))
+	discarding.Wait()
+	_ = c.socket.Close()
+}
+
+// emptied returns s ready for reuse, or nil if it has grown past keep elements.
+func emptied[T any](s []T, keep int) []T {
+	if cap(s) > keep {
+		return nil
+	}
+	return s[:0]
+}
