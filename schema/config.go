@@ -4,9 +4,7 @@
 package schema
 
 import (
-	"bytes"
 	"errors"
-	"io"
 	"path/filepath"
 	"time"
 
@@ -102,25 +100,18 @@ func (r *report) document(data []byte) *yaml.Node {
 		r.add(1, "the file is larger than %s; is it a mapping file?", humanize.IBytes(maxFileSize))
 		return nil
 	}
-	var root *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var doc yaml.Node
-		switch err := decoder.Decode(&doc); {
-		case errors.Is(err, io.EOF):
-			if root == nil {
-				r.add(1, "the file is empty; it needs database and mappings")
-			}
-			return root
-		case err != nil:
-			r.addSyntax(err)
-			return nil
-		case isNull(doc.Content[0]):
-		case root != nil:
-			r.add(doc.Line, "a second YAML document begins here; remove the ---")
-		default:
-			root = doc.Content[0]
-		}
+	docs, err := documents(data)
+	switch {
+	case err != nil:
+		r.addSyntax(data, err)
+		return nil
+	case len(docs) == 0:
+		r.add(1, "the file is empty; it needs database and mappings")
+		return nil
+	case len(docs) > 1:
+		r.add(docs[1].Line, "a second YAML document begins here; remove the ---")
 	}
+	return docs[0].Content[0]
 }
 
 func readMappings(r *report, n *yaml.Node, c *Config) error {

@@ -30,7 +30,10 @@ func TestMistakes(t *testing.T) {
 		}},
 		{head + user + "redis: ${EMPTY}\nlisten: ${UNSET_HOST}:1", []string{"5: redis: ${EMPTY} is empty", "6: listen: the environment has no UNSET_HOST"}},
 		{head + user + "---\nlisten: :1", []string{"5: a second YAML document"}},
-		{head + user + "# caf\xe9\n", []string{"1: not valid YAML: incomplete UTF-8 octet sequence; save the file as UTF-8"}},
+		{head + user + "# caf\xe9\n", []string{"5: not valid YAML: incomplete UTF-8 octet sequence; save the file as UTF-8"}},
+		{head + user + "\n- key: {id}:name\n  table: users\n", []string{"6: not valid YAML"}},
+		{head + user + "- key: 'a:{id}'\n   table: users\n  ttl: 1m\n", []string{"6: not valid YAML"}},
+		{head + user + "  value:name\n  ttl: 1m\n", []string{"5: not valid YAML"}},
 		{head + "\t- key: a", []string{"3: not valid YAML: found character that cannot start any token; indent with spaces"}},
 		{head + "- user:{id}", []string{"3: expected settings here"}},
 		{head + "- key: {id}\n  table: users", []string{"3: key: YAML takes text that begins with { for a block; put it in quotes"}},
@@ -62,7 +65,7 @@ func TestMistakes(t *testing.T) {
 		}},
 		{head + user + "  ttl: 1m\n- key: u:{id}\n  table: public.users\n  ttl: 2m", []string{"8: ttl is 2m here but 1m on line 5"}},
 		{head + `- {key: "a:{id}", table: user}
-- {key: "b:{ID}", table: users, value: nmae}
+- {key: "b:{ID}", table: users, value: names}
 - {key: "c:{name}", table: users}
 - {key: "d:{user_id}", table: cart_items}
 - {key: "e:{id}", table: log}
@@ -71,7 +74,7 @@ func TestMistakes(t *testing.T) {
 - {key: "h:{id}", table: users, value: initials, on_delete: clear}
 - {key: "i:{id}", table: products, columns: [description]}`, []string{
 			`3: the database has no table "user"; did you mean "users"?`,
-			`4: table "users" has no column "ID"; did you mean "id"?`, `4: table "users" has no column "nmae"; did you mean "name"?`,
+			`4: table "users" has no column "ID"; did you mean "id"?`, `4: table "users" has no column "names"; did you mean "name"?`,
 			`5: the placeholders of "c:{name}" are not the primary key or a unique index of table "users"; use {id} or {email} or {token}`,
 			`6: the placeholders of "d:{user_id}"`, `7: table "log" has no primary key`,
 			`8: on_delete: clear sets column "name" to NULL, but it is NOT NULL`,

@@ -50,10 +50,11 @@ func (c *Column) appendJSON(dst []byte, v Value) []byte {
 			return append(dst, v.Text...)
 		}
 	case JSON:
-		nested := append(dst, v.Text...)
-		if utf8.ValidString(v.Text) && json.Valid(nested[len(dst):]) {
-			return nested
+		start := len(dst)
+		if dst = append(dst, v.Text...); utf8.ValidString(v.Text) && json.Valid(dst[start:]) {
+			return dst
 		}
+		dst = dst[:start]
 	case Bytes:
 		return append(base64.StdEncoding.AppendEncode(append(dst, '"'), []byte(v.Text)), '"')
 	case Text, Time, UUID, Other:

@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"regexp"
@@ -101,8 +100,11 @@ func (s *shape) fits(text []byte) bool {
 
 // cut splits off a key's first segment.
 func cut(key []byte) (head, tail []byte, more bool) {
-	if i := bytes.IndexByte(key, ':'); i >= 0 {
-		return key[:i], key[i+1:], true
+	// Segments are short, so a loop that is inlined serves better than bytes.Cut.
+	for i, b := range key {
+		if b == ':' {
+			return key[:i], key[i+1:], true
+		}
 	}
 	return key, nil, false
 }

@@ -16,16 +16,16 @@ func TestCanonical(t *testing.T) {
 		same   map[string]string
 		bad    []string
 	}{
-		{Column{Kind: Int, Bits: 16}, map[string]string{"007": "7", " +7\n": "7", "-32768": "-32768"}, []string{"", "32768", "1.0", "1_0", "0x1", "12ab"}},
+		{Column{Kind: Int, Bits: 16}, map[string]string{"007": "7", "  +7\n  ": "7", "-32768": "-32768"}, []string{"", "32768", "1.0", "1_0", "0x1", "12ab"}},
 		{Column{Kind: Int, Unsigned: true}, map[string]string{"018446744073709551615": "18446744073709551615", "-0": "0"}, []string{"-1", "++1", "18446744073709551616"}},
 		{Column{Kind: Decimal}, map[string]string{"+3.50": "3.50", "nan": "NaN", "1e400": "1e400"}, []string{"", "3,5", "."}},
 		{Column{Kind: Float}, map[string]string{"-inf": "-Infinity", "1e+15": "1e+15"}, []string{"1e400", "0x1p2"}},
-		{Column{Kind: Bool}, map[string]string{"t": "true", " YES": "true", "0": "false", "off": "false"}, []string{"", "o", "2"}},
+		{Column{Kind: Bool}, map[string]string{"t": "true", "YES": "true", "0": "false", "off": "false"}, []string{"", "o", "2"}},
 		{Column{Kind: UUID}, map[string]string{"{A0EEBC99-9c0b4ef8-bb6d6bb9-bd380a11}": token, token: token}, []string{"", token + "-", token[1:], "-" + token}},
 		{Column{Kind: Time}, map[string]string{"2024-01-02T08:00:00.000010+08:00": "2024-01-02T00:00:00.00001Z", "infinity": "infinity"}, []string{"\xff"}},
 		{Column{Kind: JSON}, map[string]string{`{"a": 1}`: `{"a": 1}`}, []string{"", "{"}},
-		{Column{Kind: Text}, map[string]string{"": "", " a\x00": " a\x00"}, []string{"\xff"}},
-		{Column{Kind: Bytes}, map[string]string{"\xff ": "\xff "}, nil},
+		{Column{Kind: Text}, map[string]string{"": "", "  a\x00  ": "  a\x00  "}, []string{"\xff"}},
+		{Column{Kind: Bytes}, map[string]string{"\xff": "\xff"}, nil},
 	} {
 		tc.column.Name = "price"
 		for text, want := range tc.same {

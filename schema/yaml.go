@@ -1,11 +1,13 @@
 package schema
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"regexp"
-	"strconv"
+	"sort"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -114,19 +116,43 @@ func expand(text string) (string, error) {
 	return text, nil
 }
 
-var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+// documents parses data, leaving out empty documents.
+func documents(data []byte) (docs []*yaml.Node, err error) {
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var doc yaml.Node
+		switch err := decoder.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			return docs, nil
+		case err != nil:
+			return nil, err
+		case !isNull(doc.Content[0]):
+			docs = append(docs, &doc)
+		}
+	}
+}
+
+var parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 
 // addSyntax reports an error of the YAML parser, with its usual remedy.
-func (r *report) addSyntax(err error) {
-	m := syntaxError.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(m[1]) // the parser names no line for the first, nor for an encoding
-	cause := m[2]
-	fix := `from this line on, check the indentation, put a space after each "name:", and put key patterns in quotes`
+func (r *report) addSyntax(data []byte, err error) {
+	// The parser names the line before the enclosing block, or none. The fault is
+	// where the shortest beginning of the file that fails the same way ends.
+	newline := []byte("\n")
+	all := bytes.Split(data, newline)
+	line := 1 + sort.Search(len(all)-1, func(i int) bool {
+		_, partial := documents(bytes.Join(all[:i+1], newline))
+		return partial != nil && partial.Error() == err.Error()
+	})
+	cause := parserPrefix.ReplaceAllString(err.Error(), "")
+	fix := `check the indentation, put a space after each "name:", and put key patterns in double quotes`
 	switch {
 	case strings.Contains(cause, "UTF-") || strings.Contains(cause, "Unicode") || strings.Contains(cause, "control characters"):
 		fix = "save the file as UTF-8"
 	case strings.Contains(cause, "tab") || strings.Contains(cause, "cannot start any token"):
-		fix = "indent with spaces, not tabs, and put a value that begins with a symbol in quotes"
+		fix = "indent with spaces, not tabs, remove any ``` line, and put a value that begins with a symbol in quotes"
 	}
-	r.add(max(line, 1), "not valid YAML: %s; %s", cause, fix)
+	if before, _, ok := bytes.Cut(data, []byte("\u00a0")); ok {
+		fix += fmt.Sprintf("; line %d has a no-break space, which YAML does not take for a space", 1+bytes.Count(before, newline))
+	}
+	r.add(line, "not valid YAML: %s; %s", cause, fix)
 }
