@@ -54,7 +54,7 @@ func Check(t testing.TB, err error) {
 
 // Rejected fails the test unless err is a rejection that names these columns,
 // and quotes no value that holds the word "secret".
-func Rejected(t testing.TB, err error, columns ...string) *database.RejectedError {
+func Rejected(t testing.TB, err error, columns ...string) database.RejectedError {
 	t.Helper()
 	e, ok := errors.AsType[*database.RejectedError](err)
 	if !ok {
@@ -63,7 +63,7 @@ func Rejected(t testing.TB, err error, columns ...string) *database.RejectedErro
 	if !slices.Equal(e.Columns, columns) || !strings.Contains(e.Message, strings.Join(columns, ", ")) || strings.Contains(e.Message, "secret") {
 		t.Errorf("got %q about %v, want a rejection of %v", e.Message, e.Columns, columns)
 	}
-	return e
+	return *e
 }
 
 // A Table is a table under test.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -52,11 +53,11 @@ func (d Dialect) values(t *testing.T) {
 		{"boolean", "true", ""}, {"boolean", "false", ""}, {"bytea", "\x00\xff\\1234", ""}, {"bytea", "", ""},
 		{"json", `{"n": 9007199254740993}`, ""}, {"date", "2024-02-29", ""}, {"timestamp", "2024-02-29T23:59:58.123456Z", ""},
 	}, d.Values...)
-	create := "CREATE TABLE t (id integer PRIMARY KEY"
+	create := []string{"CREATE TABLE t (id integer PRIMARY KEY"}
 	for i, v := range values {
-		create += fmt.Sprintf(", c%d %s", i, v.Type)
+		create = append(create, fmt.Sprintf("c%d %s", i, v.Type))
 	}
-	db := d.Open(t, create+")")
+	db := d.Open(t, strings.Join(create, ", ")+")")
 	for i, v := range values {
 		t.Run(v.Type, func(t *testing.T) {
 			x, id, column := Describe(t, db, "t"), strconv.Itoa(i), fmt.Sprint("c", i)
@@ -80,11 +81,11 @@ func (d Dialect) refusals(t *testing.T) {
 		{"integer", "12ab"}, {"bigint", "9223372036854775808"}, {"decimal(8,2)", "abc"}, {"decimal(8,2)", "1000000"},
 		{"double precision", "abc"}, {"boolean", "maybe"}, {"json", "{"}, {"timestamp", "2023-02-30T00:00:00Z"},
 	}, d.Refusals...)
-	create := "CREATE TABLE t (id integer PRIMARY KEY, other text"
+	create := []string{"CREATE TABLE t (id integer PRIMARY KEY, other text"}
 	for i, r := range refusals {
-		create += fmt.Sprintf(", c%d %s", i, r.Type)
+		create = append(create, fmt.Sprintf("c%d %s", i, r.Type))
 	}
-	db := d.Open(t, create+")", "INSERT INTO t (id) VALUES (1)")
+	db := d.Open(t, strings.Join(create, ", ")+")", "INSERT INTO t (id) VALUES (1)")
 	for i, r := range refusals {
 		t.Run(r.Type, func(t *testing.T) {
 			x, column := Describe(t, db, "t"), fmt.Sprint("c", i)

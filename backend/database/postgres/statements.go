@@ -71,15 +71,15 @@ func (t *table) updateSQL(of *schema.Table, columns []*schema.Column) string {
 // insertSQL returns rows in the batch's order. Its tag is only there to advance
 // the sequences, once, after the first row has gone in.
 func (t *table) insertSQL(of *schema.Table, columns []*schema.Column) string {
-	tag := "0"
+	tag := []string{"0"}
 	for i, c := range columns {
 		if s := t.columns[c.Name].sequence; s != nil {
-			tag += " + " + s.advanceSQL(i+1)
+			tag = append(tag, s.advanceSQL(i+1))
 		}
 	}
 	names := database.List(columns, ", ", func(_ int, c *schema.Column) string { return database.Quote(c.Name) })
 	return fmt.Sprintf("INSERT INTO %s AS t (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s RETURNING %s, %s",
-		t.name, names, database.List(columns, ", ", t.input), unnest(len(columns)), tag, t.outputs(of))
+		t.name, names, database.List(columns, ", ", t.input), unnest(len(columns)), strings.Join(tag, " + "), t.outputs(of))
 }
 
 func (t *table) deleteSQL(of *schema.Table) string {

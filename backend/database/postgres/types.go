@@ -71,7 +71,7 @@ func typeOf(a attribute) builtin {
 	case ok:
 	case a.Category == "S": // citext
 		b.kind = schema.Text
-	case strings.Contains("BEINSV", a.Element): // booleans, enums, addresses, numbers, strings, bits
+	case strings.ContainsAny(a.Element, "BEINSV"): // booleans, enums, addresses, numbers, strings, bits
 		b.kind = schema.Other
 	default:
 		b = builtin{kind: schema.Other, output: pinned}

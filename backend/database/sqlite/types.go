@@ -47,7 +47,7 @@ func typeOf(declared string) *column {
 		return &column{kind: schema.Text}
 	case has("BLOB", "BINARY", "BYTEA"):
 		return &column{kind: schema.Bytes}
-	case has("REAL", "FLOA", "DOUB"):
+	case has("REAL", "FLOAT", "DOUBLE"):
 		return &column{kind: schema.Float}
 	case has("BOOL"):
 		return &column{kind: schema.Bool}
