@@ -7,10 +7,10 @@ import (
 	"fmt"
 	random "math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -45,7 +45,7 @@ func (s *Store) addTable(t *schema.Table) {
 		s.indexes[si] = x
 		x.primary = s.indexes[t.Primary]
 		x.direct = x.exact && x == x.primary
-		columns := strings.Join(columnNames(si.Columns), "\x00")
+		columns := database.IndexName(si)
 		x.rowPrefix = cached.Prefix() + "r"
 		x.aliasPrefix = cached.Prefix() + "a" + columns + "\x00"
 		x.versionName = cached.Prefix() + "v" + columns
@@ -63,14 +63,6 @@ func layout(t *schema.Table) string {
 		text = fmt.Appendf(text, "%q %q %t\n", c.Name, c.Type, c.Hidden)
 	}
 	return string(text)
-}
-
-func columnNames(columns []*schema.Column) []string {
-	names := make([]string, len(columns))
-	for i, c := range columns {
-		names[i] = c.Name
-	}
-	return names
 }
 
 func (x *index) rowName(primary schema.Row) string { return x.rowPrefix + string(primary) }

@@ -240,7 +240,7 @@ func (tx *Tx) send(rows []*stagedRow) (err error) {
 func lostInsertRace(err error, x *index) error {
 	rejected, ok := errors.AsType[*database.RejectedError](err)
 	if ok && rejected.Duplicate &&
-		slices.Equal(slices.Sorted(slices.Values(rejected.Columns)), slices.Sorted(slices.Values(columnNames(x.Columns)))) {
+		slices.Equal(slices.Sorted(slices.Values(rejected.Columns)), slices.Sorted(slices.Values(database.Names(x.Columns)))) {
 		return fmt.Errorf("%w: %w", database.ErrConflict, err)
 	}
 	return err

@@ -40,9 +40,13 @@ func (tx *Tx) Set(key schema.Key, fields ...schema.Field) error {
 	changes := make([]schema.Field, 0, len(fields))
 	for _, f := range fields {
 		if f.Value.Valid {
-			if f.Value.Text, err = f.Column.Canonical(f.Value.Text); err != nil {
+			text, err := f.Column.Canonical(f.Value.Text)
+			if err != nil && f.Value == row.At(f.Column.Pos) {
+				continue // SQLite can hold what it would not be given
+			} else if err != nil {
 				return err
 			}
+			f.Value.Text = text
 		}
 		fixed, err := isFixed(key, row, f)
 		switch {

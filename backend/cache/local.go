@@ -92,7 +92,7 @@ func (l *local) get(t *Table, name []byte, at instant, leased bool) (*item, tick
 
 // install keeps a copy of e if its ticket is still good.
 func (l *local) install(e *Entry) {
-	if l.budget == 0 {
+	if l.budget == 0 || e.Life == 0 {
 		return
 	}
 	loaded := now() - max(time.Since(e.loaded), 0) // another proxy's clock may be ahead

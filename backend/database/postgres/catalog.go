@@ -158,7 +158,7 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 }
 
 func assemble(r relation, attributes []attribute, indexes []uniqueIndex) (*schema.Table, *table) {
-	described := &schema.Table{Namespace: r.Namespace, Name: r.Name}
+	described := &schema.Table{Namespace: r.Namespace, Name: r.Name, Triggers: r.Watched}
 	t := &table{
 		name: database.Quote(r.Namespace) + "." + database.Quote(r.Name),
 		oid:  r.OID, partitioned: r.Partitioned, afterTriggers: r.After,

@@ -112,7 +112,7 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 }
 
 func assemble(r relation, attributes []attribute) (*schema.Table, *table) {
-	described := &schema.Table{Namespace: namespace, Name: r.Name}
+	described := &schema.Table{Namespace: namespace, Name: r.Name, Triggers: r.Triggers}
 	t := &table{definition: r.SQL, triggers: r.Triggers, columns: map[string]*column{}, collations: map[string]map[string]string{}}
 	if hasConflict.MatchString(r.SQL) {
 		t.onConflict = "OR ABORT "

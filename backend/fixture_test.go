@@ -1,0 +1,303 @@
+package backend
+
+import (
+	"context"
+	"database/sql"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/database/postgres"
+	"github.com/throughline/throughline/internal/testserver"
+	"github.com/throughline/throughline/schema"
+)
+
+func TestMain(m *testing.M) { testserver.Main(m) }
+
+const shopSQL = `
+CREATE EXTENSION citext;
+CREATE TABLE users (
+	id bigserial PRIMARY KEY, name text, email text UNIQUE, nick citext UNIQUE, ssn text UNIQUE,
+	visits bigint NOT NULL DEFAULT 0, stock int DEFAULT 0 CHECK (stock >= 0), price numeric(8,2));
+CREATE TABLE orders (id int PRIMARY KEY, user_id bigint REFERENCES users ON DELETE CASCADE);
+CREATE TABLE tags (tag citext PRIMARY KEY, label text);
+INSERT INTO users (name, email, nick, ssn) VALUES ('A', 'a@example.com', 'Ann', 'secret-ssn'), ('other', NULL, NULL, NULL);
+INSERT INTO orders VALUES (1, 1);`
+
+const shopMappings = `
+  - {key: "name:{id}", table: users, value: name, on_delete: row, consistency: LEVEL}
+  - {key: "address:{id}", table: users, value: email}
+  - {key: "nickname:{id}", table: users, value: nick}
+  - {key: "visits:{id}", table: users, value: visits}
+  - {key: "stock:{id}", table: users, value: stock}
+  - {key: "price:{id}", table: users, value: price}
+  - {key: "email:{email}", table: users, value: name}
+  - {key: "nick:{nick}", table: users, value: name}
+  - {key: "order:{id}", table: orders, value: user_id}
+  - {key: "tag:{tag}", table: tags, value: label, on_delete: row}`
+
+// A world is a database and a Redis for stores to share.
+type world struct {
+	t      *testing.T
+	url    string
+	sql    *sql.DB
+	server *testserver.Redis
+	redis  *redis.Client
+}
+
+func newWorld(t *testing.T, statements ...string) *world {
+	t.Parallel()
+	w := &world{t: t, server: testserver.StartRedis(t)}
+	w.url = testserver.SharedPostgres(t).NewDatabase(t, append([]string{shopSQL}, statements...)...)
+	var err error
+	if w.sql, err = sql.Open("postgres", w.url); err != nil {
+		t.Fatal(err)
+	}
+	w.redis = redis.NewClient(&redis.Options{Addr: w.server.Addr})
+	t.Cleanup(func() { _, _ = w.sql.Close(), w.redis.Close() })
+	return w
+}
+
+func (w *world) exec(statement string) {
+	w.t.Helper()
+	if _, err := w.sql.Exec(statement); err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+func (w *world) do(command ...any) {
+	w.t.Helper()
+	if err := w.redis.Do(w.t.Context(), command...).Err(); err != nil {
+		w.t.Fatal(err)
+	}
+}
+
+// A node is a Store whose steps a test can hold or fail.
+type node struct {
+	*Store
+	t      *testing.T
+	schema *schema.Schema
+	db     *hookedDB
+	link   *testserver.Link // to Redis
+}
+
+type setup struct {
+	mappings string
+	level    schema.Consistency
+	solo     bool
+	noLocal  bool
+	timeout  time.Duration
+}
+
+func (w *world) node(c setup) *node {
+	t := w.t
+	t.Helper()
+	if c.level == "" {
+		c.level = schema.Fresh
+	}
+	if c.mappings == "" {
+		c.mappings = strings.ReplaceAll(shopMappings, "LEVEL", string(c.level))
+	}
+	config, err := schema.Parse("test.yaml", []byte("mappings:"+c.mappings), schema.Overrides{Database: w.url})
+	if err != nil {
+		t.Fatal(err)
+	}
+	db, err := postgres.Open(t.Context(), w.url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	n := &node{t: t, db: &hookedDB{DB: db}, link: testserver.NewLink(t, w.server.Addr)}
+	if n.schema, err = config.Bind(t.Context(), db); err != nil {
+		t.Fatal(err)
+	}
+	o := Options{Redis: "redis://" + n.link.Addr, LocalCache: 1 << 24, Timeout: c.timeout, Log: slog.New(slog.DiscardHandler)}
+	if c.solo {
+		o.Redis = ""
+	}
+	if c.noLocal {
+		o.LocalCache = 0
+	}
+	if n.Store, err = Open(n.db, n.schema, o); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { n.Close(); _ = db.Close() })
+	return n
+}
+
+// modes are the ways that one proxy can be set up.
+var modes = map[string]setup{
+	"fresh": {}, "strong": {level: schema.Strong}, "single node": {solo: true}, "no local tier": {noLocal: true},
+}
+
+func inEveryMode(t *testing.T, test func(t *testing.T, w *world, n *node)) {
+	t.Parallel()
+	for name, mode := range modes {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			test(t, w, w.node(mode))
+		})
+	}
+}
+
+func (n *node) key(text string) schema.Key {
+	key, _ := n.schema.Match([]byte(text), nil)
+	return key
+}
+
+// get reads as the proxy does. It spells NULL and absence "nil".
+func (n *node) get(text string) (string, error) {
+	key := n.key(text)
+	row, ok := n.Peek(key)
+	if !ok {
+		r := n.Read([]schema.Key{key})[0]
+		if r.Err != nil {
+			return "", r.Err
+		}
+		row = r.Row
+	}
+	if v := row.At(key.Mapping.Value.Pos); v.Valid {
+		return v.Text, nil
+	}
+	return "nil", nil
+}
+
+// want reads three times, which visits every tier.
+func (n *node) want(key, want string) {
+	n.t.Helper()
+	for range 3 {
+		if got, err := n.get(key); got != want || err != nil {
+			n.t.Errorf("%s = %q, %v; want %q", key, got, err, want)
+			return
+		}
+	}
+}
+
+// wantCached waits until reading the key needs no query.
+func (n *node) wantCached(key, want string) {
+	n.t.Helper()
+	testserver.Eventually(n.t, key+" is cached", func() bool {
+		before := n.Stats().Queries
+		n.want(key, want)
+		return n.Stats().Queries == before
+	})
+}
+
+func (n *node) setting(text, value string) *Write {
+	key := n.key(text)
+	return &Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error {
+		return tx.Set(key, schema.Field{Column: key.Mapping.Value, Value: schema.ValueOf(value)})
+	}}
+}
+
+func (n *node) adding(text string, step int) *Write {
+	key := n.key(text)
+	return &Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error {
+		row, err := tx.Get(key)
+		if err != nil {
+			return err
+		}
+		old, _ := strconv.Atoi(row.At(key.Mapping.Value.Pos).Text)
+		return n.setting(text, strconv.Itoa(old+step)).Apply(tx)
+	}}
+}
+
+func (n *node) deleting(text string) *Write {
+	key := n.key(text)
+	return &Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error {
+		_, err := tx.Delete(key)
+		return err
+	}}
+}
+
+func (n *node) try(w *Write) error {
+	n.Write([]*Write{w})
+	return w.Err
+}
+
+func (n *node) must(writes ...*Write) {
+	n.t.Helper()
+	n.Write(writes)
+	for i, w := range writes {
+		if w.Err != nil {
+			n.t.Errorf("write %d: %v", i, w.Err)
+		}
+	}
+}
+
+func (n *node) set(key, value string) {
+	n.t.Helper()
+	n.must(n.setting(key, value))
+}
+
+// background runs f and returns a function that waits for it.
+func background(f func()) (wait func()) {
+	var wg sync.WaitGroup
+	wg.Go(f)
+	return wg.Wait
+}
+
+// A hook runs once, at the next time that its step is reached.
+type hook struct{ next atomic.Pointer[func() error] }
+
+func (h *hook) run() error {
+	if f := h.next.Swap(nil); f != nil {
+		return (*f)()
+	}
+	return nil
+}
+
+func (h *hook) do(f func() error) { h.next.Store(&f) }
+
+// hold starts f and returns once it has stopped at the hook. finish lets it go
+// on and waits for it.
+func (h *hook) hold(f func()) (finish func()) {
+	reached, released := make(chan struct{}), make(chan struct{})
+	h.do(func() error {
+		close(reached)
+		<-released
+		return nil
+	})
+	wait := background(f)
+	<-reached
+	return func() { close(released); wait() }
+}
+
+type hookedDB struct {
+	database.DB
+	afterLoad, beforeCommit, afterCommit hook
+}
+
+func (db *hookedDB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
+	rows, err := db.DB.Load(ctx, index, keys)
+	if err == nil {
+		err = db.afterLoad.run()
+	}
+	return rows, err
+}
+
+func (db *hookedDB) Begin(ctx context.Context, lockWait time.Duration) (database.Tx, error) {
+	tx, err := db.DB.Begin(ctx, lockWait)
+	return hookedTx{tx, db}, err
+}
+
+type hookedTx struct {
+	database.Tx
+	db *hookedDB
+}
+
+func (tx hookedTx) Commit(ctx context.Context) error {
+	if err := tx.db.beforeCommit.run(); err != nil {
+		return err
+	}
+	if err := tx.Tx.Commit(ctx); err != nil {
+		return err
+	}
+	return tx.db.afterCommit.run()
+}

@@ -1,0 +1,232 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync/atomic"
+	"testing"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/internal/testserver"
+	"github.com/throughline/throughline/schema"
+)
+
+// Each test here forces one order of events that gives a stale read elsewhere.
+
+func TestPausedFillCannotStoreTheOldRow(t *testing.T) {
+	inEveryMode(t, func(_ *testing.T, _ *world, n *node) {
+		finish := n.db.afterLoad.hold(func() { _, _ = n.get("name:1") })
+		n.set("name:1", "B")
+		late := background(func() { n.want("name:1", "B") }) // must not share the old query
+		finish()
+		late()
+		n.wantCached("name:1", "B")
+	})
+}
+
+func TestPausedFillOnAnotherProxy(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.node(setup{}), w.node(setup{})
+	finish := a.db.afterLoad.hold(func() { _, _ = a.get("name:1") })
+	b.want("name:1", "A") // gives up waiting for the fill
+	b.set("name:1", "B")
+	finish()
+	a.want("name:1", "B")
+	b.want("name:1", "B")
+}
+
+func TestPausedFillOfAnAbsence(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.node(setup{}), w.node(setup{})
+	for read, write := range map[string]string{"name:7": "name:007", "email:new": "email:new", "nick:NEW": "nick:new"} {
+		finish := a.db.afterLoad.hold(func() { _, _ = a.get(read) })
+		b.set(write, "B")
+		finish()
+		a.want(read, "B")
+	}
+}
+
+func TestSecondOfTwoWritersDiesAfterItsCommit(t *testing.T) {
+	w := newWorld(t)
+	first, second, reader := w.node(setup{}), w.node(setup{}), w.node(setup{})
+	reader.wantCached("name:1", "A")
+	finishFirst := first.db.afterCommit.hold(func() { first.set("name:1", "B") })
+	second.db.afterCommit.do(func() error {
+		second.link.Cut()
+		return nil
+	})
+	finishSecond := second.db.beforeCommit.hold(func() { second.set("name:1", "C") })
+	finishFirst() // must leave the second's fence standing
+	reader.want("name:1", "B")
+	finishSecond()
+	reader.want("name:1", "C")
+	first.want("name:1", "C")
+}
+
+func TestFailedLeaseCallStoresNothing(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{})
+	w.do("CONFIG", "SET", "maxmemory", "1")
+	n.want("name:1", "A")
+	if tier := n.Explain(n.key("name:1")).Tier; tier != "database" {
+		t.Errorf("the row is in the %s tier", tier)
+	}
+}
+
+func TestFailedLoadGivesItsLeaseUp(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.node(setup{}), w.node(setup{})
+	a.db.afterLoad.do(func() error { return database.ErrUnavailable })
+	if _, err := a.get("name:1"); !errors.Is(err, ErrTryAgain) {
+		t.Errorf("err = %v", err)
+	}
+	b.want("name:1", "A")
+	if q := b.Stats().Queries; q != 1 {
+		t.Errorf("%d queries; the first should have filled the cache", q)
+	}
+}
+
+func TestNoticeOvertakesALocalFill(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.node(setup{}), w.node(setup{})
+	a.wantCached("name:1", "A")
+	b.wantCached("name:2", "other")
+	held, release := b.link.HoldReplyTo("mget")
+	wait := background(func() { _, _ = b.get("name:1") })
+	<-held
+	a.set("name:1", "B")
+	b.want("name:2", "other") // renews the lease, so the notice is in
+	release()
+	wait()
+	b.want("name:1", "B")
+}
+
+func TestLocalCopyIsNotServedWithoutNotices(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.node(setup{}), w.node(setup{})
+	b.wantCached("name:1", "A")
+	b.link.Hang()
+	a.set("name:1", "B")
+	b.want("name:1", "B")
+	a.set("name:1", "C")
+	b.link.Restore()
+	b.wantCached("name:1", "C")
+}
+
+func TestWriteThenReadOnAnotherProxy(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.node(setup{}), w.node(setup{})
+	var done atomic.Bool
+	wait := background(func() { // keeps b's lease and copy alive
+		for !done.Load() {
+			_, _ = b.get("name:1")
+		}
+	})
+	for i := range 200 {
+		a.set("name:1", strconv.Itoa(i))
+		b.want("name:1", strconv.Itoa(i))
+	}
+	done.Store(true)
+	wait()
+}
+
+func TestInsertEndsACachedAbsence(t *testing.T) {
+	inEveryMode(t, func(_ *testing.T, _ *world, n *node) {
+		n.wantCached("name:7", "nil")
+		n.set("name:007", "B")
+		n.want("name:7", "B")
+		n.wantCached("name:8", "nil")
+		n.set("email:generated", "C") // takes the next id
+		n.want("name:8", "C")
+	})
+}
+
+func TestChangedUniqueKey(t *testing.T) {
+	inEveryMode(t, func(_ *testing.T, _ *world, n *node) {
+		for write, keys := range map[[2]string][2]string{
+			{"address:1", "b@example.com"}: {"email:a@example.com", "email:b@example.com"},
+			{"nickname:1", "Bea"}:          {"nick:ANN", "nick:BEA"},
+		} {
+			n.wantCached(keys[0], "A")
+			n.wantCached(keys[1], "nil")
+			n.set(write[0], write[1])
+			n.wantCached(keys[0], "nil")
+			n.wantCached(keys[1], "A")
+		}
+	})
+}
+
+func TestProxiesWithDifferentMappingFiles(t *testing.T) {
+	w := newWorld(t)
+	a := w.node(setup{mappings: `
+  - {key: "n:{id}", table: public.users, value: name, on_delete: row}`})
+	b := w.node(setup{mappings: `
+  - {key: "ssn:{ssn}", table: users, value: name}`})
+	b.wantCached("ssn:secret-ssn", "A")
+	a.set("n:1", "B")
+	b.wantCached("ssn:secret-ssn", "B")
+	a.wantCached("n:1", "B")
+	b.set("ssn:secret-ssn", "C")
+	a.want("n:1", "C")
+	a.must(a.deleting("n:1"))
+	b.want("ssn:secret-ssn", "nil")
+}
+
+func TestLostFence(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.node(setup{level: schema.Strong}), w.node(setup{level: schema.Strong})
+	finish := a.db.beforeCommit.hold(func() { a.set("name:1", "B") })
+	w.do("FLUSHALL")
+	b.wantCached("name:1", "A")
+	finish()
+	b.want("name:1", "B")
+}
+
+func TestOldSnapshotBringsNothingBack(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.node(setup{}), w.node(setup{})
+	a.wantCached("name:1", "A")
+	finishFill := a.db.afterLoad.hold(func() { _, _ = a.get("order:1") })
+	w.do("SAVE") // a value and a fill lease
+	b.set("name:1", "B")
+	b.set("order:1", "2")
+	w.server.Kill()
+	w.server.Start()
+	b.wantCached("name:1", "B")
+	a.wantCached("name:1", "B")
+	finishFill()
+	a.want("order:1", "2")
+	b.want("order:1", "2")
+}
+
+func TestStartingAProxyKeepsTheCache(t *testing.T) {
+	w := newWorld(t)
+	w.node(setup{}).wantCached("name:1", "A")
+	b := w.node(setup{})
+	if b.want("name:1", "A"); b.Stats().Queries != 0 {
+		t.Error("the new proxy had to load the row")
+	}
+}
+
+func TestUnknownCommitStaysFencedUntilItIsOver(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.node(setup{}), w.node(setup{})
+	var over atomic.Bool
+	var asked atomic.Int32
+	a.db.beforeCommit.do(func() error {
+		return &database.UnknownError{Cause: errors.New("no reply"), Over: func(context.Context) bool {
+			asked.Add(1)
+			return over.Load()
+		}}
+	})
+	if err := a.try(a.adding("visits:1", 1)); !errors.Is(err, ErrUnknown) {
+		t.Errorf("err = %v", err)
+	}
+	testserver.Eventually(t, "the fence is extended", func() bool { return asked.Load() > 1 })
+	b.want("visits:1", "0")
+	w.exec("UPDATE users SET visits = 1") // the commit lands late
+	b.want("visits:1", "1")
+	over.Store(true)
+	b.wantCached("visits:1", "1")
+}

@@ -1,0 +1,174 @@
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/throughline/throughline/schema"
+)
+
+func TestWriteIsSeenThroughEveryKey(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.node(setup{}), w.node(setup{})
+	views := []string{"name:1", "name:01", "email:a@example.com", "nick:ann", "nick:ANN"}
+	for _, through := range views {
+		a.set(through, through)
+		for _, view := range views {
+			a.want(view, through)
+			b.want(view, through)
+		}
+	}
+	a.must(a.deleting("name:1"))
+	for _, view := range views {
+		b.want(view, "nil")
+	}
+}
+
+func TestInexactPrimaryKey(t *testing.T) {
+	inEveryMode(t, func(_ *testing.T, _ *world, n *node) {
+		n.wantCached("tag:GO", "nil")
+		n.must(n.setting("tag:Go", "first"), n.setting("tag:go", "second"))
+		n.wantCached("tag:GO", "second")
+		n.must(n.deleting("tag:gO"), n.setting("tag:go", "third"))
+		n.wantCached("tag:GO", "third")
+		n.set("tag:Go", "fourth")
+		n.want("tag:GO", "fourth")
+	})
+}
+
+func TestDeleteFencesWhatItCascadesInto(t *testing.T) {
+	w := newWorld(t)
+	a := w.node(setup{mappings: `
+  - {key: "name:{id}", table: users, value: name, on_delete: row}`})
+	b := w.node(setup{})
+	b.wantCached("order:1", "1")
+	finish := a.db.afterCommit.hold(func() { a.must(a.deleting("name:1")) })
+	b.want("order:1", "nil")
+	finish()
+	b.wantCached("order:1", "nil")
+}
+
+func TestWritesInOneCommitActInOrder(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{})
+	var price string
+	key := n.key("price:1")
+	n.must(
+		n.setting("price:1", "3.5"),
+		&Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error {
+			row, err := tx.Get(key)
+			price = row.At(key.Mapping.Value.Pos).Text
+			return err
+		}},
+		n.setting("address:1", "moved@example.com"), n.setting("email:moved@example.com", "moved"),
+		n.setting("email:a@example.com", "new"), n.adding("visits:3", 5),
+		n.setting("order:2", "2"), n.deleting("name:2"), n.adding("order:2", 1),
+	)
+	if commits := n.Stats().Commits; price != "3.50" || commits != 1 {
+		t.Errorf("saw the price %q, in %d commits", price, commits)
+	}
+	for key, want := range map[string]string{"name:1": "moved", "name:3": "new", "visits:3": "5", "name:2": "nil", "order:2": "1"} {
+		n.want(key, want)
+	}
+}
+
+func TestBadWriteFailsAlone(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{})
+	// The sum is allowed, but the first step is not.
+	writes := []*Write{n.adding("visits:1", 1), n.adding("stock:1", -1), n.adding("stock:1", 2), n.setting("visits:1", "x"), n.adding("visits:1", 1)}
+	n.Write(writes)
+	for i, column := range []string{"", "stock", "", "visits", ""} {
+		if err := writes[i].Err; (err == nil) != (column == "") || err != nil && !strings.Contains(err.Error(), column) {
+			t.Errorf("write %d: %v", i, err)
+		}
+	}
+	n.want("stock:1", "2")
+
+	var callers sync.WaitGroup
+	for i := range 60 {
+		callers.Go(func() {
+			if i%10 != 0 {
+				n.must(n.adding("visits:1", 1))
+			} else if err := n.try(n.setting("stock:2", "-1")); err == nil || errors.Is(err, ErrTryAgain) {
+				t.Errorf("a negative stock gave %v", err)
+			}
+		})
+	}
+	callers.Wait()
+	n.want("visits:1", "56")
+}
+
+func TestFailedWriteUndoesItsOwnChanges(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{})
+	good, bad := n.setting("name:1", "B"), n.setting("visits:2", "x")
+	both := &Write{Keys: append(good.Keys, bad.Keys...), Apply: func(tx *Tx) error { return errors.Join(good.Apply(tx), bad.Apply(tx)) }}
+	next := n.setting("name:2", "C")
+	if n.Write([]*Write{both, next}); both.Err == nil || next.Err != nil {
+		t.Errorf("errors: %v and %v", both.Err, next.Err)
+	}
+	n.want("name:1", "A")
+	n.want("name:2", "C")
+}
+
+func TestIncrementsAreAtomicAcrossProxiesAndSQL(t *testing.T) {
+	w := newWorld(t)
+	var writers sync.WaitGroup
+	for _, n := range []*node{w.node(setup{}), w.node(setup{})} {
+		for range 10 {
+			writers.Go(func() {
+				for i := range 20 {
+					n.must(n.adding("visits:1", 1), n.adding(fmt.Sprint("visits:", 100+i), 1)) // racing inserts
+				}
+			})
+		}
+	}
+	for range 100 {
+		w.exec("UPDATE users SET visits = visits + 1 WHERE id = 1")
+	}
+	writers.Wait()
+	n := w.node(setup{})
+	n.want("visits:1", "500")
+	for i := range 20 {
+		n.want(fmt.Sprint("visits:", 100+i), "20")
+	}
+}
+
+func TestIncrementKeepsATriggersChange(t *testing.T) {
+	w := newWorld(t, `
+		CREATE FUNCTION visit() RETURNS trigger LANGUAGE plpgsql AS
+			'BEGIN UPDATE users SET visits = visits + 10 WHERE id = NEW.user_id; RETURN NEW; END';
+		CREATE TRIGGER visit AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION visit()`)
+	n := w.node(setup{})
+	n.must(n.adding("visits:1", 1), n.setting("order:2", "1"), n.adding("visits:1", 1))
+	n.want("visits:1", "12")
+}
+
+func TestLockedRowHoldsUpOnlyItsOwnWriters(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{timeout: time.Minute})
+	outsider, err := w.sql.Begin()
+	if err == nil {
+		_, err = outsider.Exec("UPDATE users SET visits = 100 WHERE id = 1")
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	var stuck, free sync.WaitGroup
+	for range 30 {
+		stuck.Go(func() { n.must(n.adding("visits:1", 1)) })
+		free.Go(func() { n.must(n.adding("visits:2", 1)) })
+	}
+	free.Wait()
+	if err := outsider.Commit(); err != nil {
+		t.Fatal(err)
+	}
+	stuck.Wait()
+	n.want("visits:1", "130")
+	n.want("visits:2", "30")
+}
