@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -229,4 +230,21 @@ func TestUnknownCommitStaysFencedUntilItIsOver(t *testing.T) {
 	b.want("visits:1", "1")
 	over.Store(true)
 	b.wantCached("visits:1", "1")
+}
+
+func TestWriteThenRead(t *testing.T) {
+	inEveryMode(t, func(t *testing.T, _ *world, n *node) {
+		// Many callers, so that 10,000 rounds share commits and take seconds.
+		var callers sync.WaitGroup
+		for id := range 50 {
+			callers.Go(func() {
+				key := "name:" + strconv.Itoa(id)
+				for round := 0; round < 200 && !t.Failed(); round++ {
+					n.set(key, strconv.Itoa(round))
+					n.want(key, strconv.Itoa(round))
+				}
+			})
+		}
+		callers.Wait()
+	})
 }
