@@ -1,0 +1,202 @@
+package history
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/throughline/throughline/integration/harness"
+	"github.com/throughline/throughline/internal/testserver"
+)
+
+// maxIdle ends a run that has stopped making progress.
+const maxIdle = 5
+
+// A run is a setup at work. The seed decides its faults and each client's
+// commands; the machine decides how they interleave.
+type run struct {
+	setup
+	t     testing.TB
+	rand  *rand.Rand
+	db    database
+	redis topology
+	nodes []*node
+	deck  []fault // those yet to be dealt, so that each gets its turn
+
+	settled map[int]Row // rows that nothing can change any more
+	idle    int         // segments since a write was acknowledged
+	tally
+}
+
+type tally struct {
+	segments      int
+	judged        [NeverStale + 1]int // segments
+	reads, writes [Unknown + 1]int
+	injected      map[string]int
+	struck        int
+	hits          hits
+	judging       time.Duration
+}
+
+func (t *tally) answered() int { return t.reads[OK] + t.writes[OK] }
+
+// check runs the setup and fails the test unless its promises hold.
+func (s setup) check(t testing.TB) {
+	r := &run{
+		setup: s, t: t, rand: rand.New(rand.NewPCG(s.seed, 0)), db: s.database(t), redis: s.topology(t),
+		settled: map[int]Row{}, tally: tally{injected: map[string]int{}},
+	}
+	for range proxies {
+		r.nodes = append(r.nodes, startNode(t, r.db, r.redis, s.policy))
+	}
+	defer r.summarize(time.Now())
+	for r.answered() < s.minOps || r.struck < s.minFaults || len(r.injected) < len(s.faults) {
+		r.runSegment()
+	}
+
+	stored := r.stored(0)
+	for id, want := range r.settled {
+		if stored[id] != want {
+			t.Errorf("row %d was %v after its last write, and is now %v", id, want, stored[id])
+		}
+	}
+	if h := r.hits; h.local == 0 || h.redis == 0 || h.local+h.redis <= h.misses {
+		t.Errorf("the caches were not put to the test: %+v", h)
+	}
+}
+
+func (r *run) runSegment() {
+	seg := &segment{firstRow: 1 + r.segments*rowsPerSegment}
+	r.segments++
+	var faults []fault
+	ops := r.record(seg, func() {
+		r.sleep(200 * time.Millisecond)
+		faults = r.strike()
+		for _, n := range r.nodes {
+			testserver.Eventually(r.t, "the proxy is back on Redis", func() bool { return info(r.t, n.Addr)["redis"] == "up" })
+		}
+		r.sleep(200 * time.Millisecond)
+	})
+	for _, n := range r.nodes {
+		n.countInto(r.t, &r.hits)
+	}
+	acknowledged := r.writes[OK]
+	for _, op := range ops {
+		if op.Kind.Writes() {
+			r.writes[op.Outcome]++
+		} else {
+			r.reads[op.Outcome]++
+		}
+	}
+	if r.idle++; r.writes[OK] > acknowledged {
+		r.idle = 0
+	} else if r.idle == maxIdle {
+		r.t.Fatalf("no write was acknowledged in %d segments", maxIdle)
+	}
+
+	call, stored := Now(), r.stored(seg.firstRow)
+	for i := range rowsPerSegment {
+		id := seg.firstRow + i
+		ops = append(ops, Op{Client: -1, Row: id, Kind: Stored, Result: stored[id], Call: call, Return: Now()})
+		if seg.doubts[i].Load() == 0 {
+			r.settled[id] = stored[id]
+		}
+	}
+
+	promise, names := Linearizable, []string{}
+	for _, f := range faults {
+		promise, names = max(promise, f.promise), append(names, f.name)
+	}
+	start := time.Now()
+	if err := Judge(ops, nil, promise); err != nil {
+		r.t.Fatalf("seed %d, segment %d, faults %v: %v", r.seed, r.segments, names, err)
+	}
+	r.judging += time.Since(start)
+	r.judged[promise]++
+}
+
+// record returns what clients saw while during ran.
+func (r *run) record(seg *segment, during func()) []Op {
+	var clients []*client
+	var running errgroup.Group
+	defer seg.over.Store(true) // should during fail the test
+	for _, n := range r.nodes {
+		for _, role := range roles {
+			c := &client{role: role, id: len(clients), conn: connect(n.Addr), rand: rand.New(rand.NewPCG(r.rand.Uint64(), 0)), segment: seg}
+			clients = append(clients, c)
+			running.Go(func() error {
+				defer c.conn.Close()
+				return c.run(r.t.Context())
+			})
+		}
+	}
+	during()
+	seg.over.Store(true)
+	harness.Check(r.t, running.Wait())
+	var ops []Op
+	for _, c := range clients {
+		ops = append(ops, c.ops...)
+	}
+	return ops
+}
+
+// strike injects a fault and, half of the time, a second while the first lasts.
+func (r *run) strike() (faults []fault) {
+	victims := r.rand.Perm(proxies)
+	inject := func(meanwhile func()) {
+		if len(r.deck) == 0 {
+			r.deck = slices.Clone(r.faults)
+			r.rand.Shuffle(len(r.deck), func(i, j int) { r.deck[i], r.deck[j] = r.deck[j], r.deck[i] })
+		}
+		f, victim := r.deck[0], r.nodes[victims[len(faults)]]
+		r.deck, faults = r.deck[1:], append(faults, f)
+		if f.inject(r, victim, meanwhile) {
+			r.struck++
+			r.injected[f.name]++
+		}
+	}
+	inject(func() {
+		if r.rand.IntN(2) == 0 {
+			inject(func() {})
+		}
+	})
+	return faults
+}
+
+// stored reads rows from the database itself, from this id on.
+func (r *run) stored(from int) map[int]Row {
+	result, err := r.db.Query(fmt.Sprint("SELECT id, name, coalesce(email, ''), visits FROM users WHERE id >= ", from))
+	harness.Check(r.t, err)
+	defer result.Close()
+	rows := map[int]Row{}
+	for result.Next() {
+		id, row := 0, Row{Exists: true}
+		harness.Check(r.t, result.Scan(&id, &row.Name, &row.Email, &row.Count))
+		rows[id] = row
+	}
+	harness.Check(r.t, result.Err())
+	return rows
+}
+
+func (r *run) summarize(start time.Time) {
+	var faults string
+	for _, name := range slices.Sorted(maps.Keys(r.injected)) {
+		faults += fmt.Sprintf(", %s %d", name, r.injected[name])
+	}
+	r.t.Logf(`%s, %d proxies, seed %d, %v (%v of it judging)
+operations %d answered
+reads      %d answered, %d failed
+writes     %d acknowledged, %d refused, %d unknown
+served     %d local hits, %d Redis hits, %d misses
+faults     %d in all%s
+segments   %d: %d found linearizable, %d (where Redis lost data) found never stale`,
+		r.policy, proxies, r.seed, time.Since(start).Round(time.Second), r.judging.Round(time.Second),
+		r.answered(), r.reads[OK], r.reads[Refused]+r.reads[Unknown], r.writes[OK], r.writes[Refused], r.writes[Unknown],
+		r.hits.local, r.hits.redis, r.hits.misses, r.struck, faults,
+		r.segments, r.judged[Linearizable], r.judged[NeverStale])
+}
