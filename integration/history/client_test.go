@@ -21,7 +21,7 @@ const (
 	// the writes of unknown outcome.
 	maxDoubts = 3
 	// maxClientOps bounds a segment's memory.
-	maxClientOps = 50_000
+	maxClientOps = 100_000
 )
 
 // A segment is a stretch of the run on rows that no other uses. So each row's
@@ -40,7 +40,7 @@ type role struct {
 }
 
 // roles are the clients of each proxy.
-var roles = []role{{256, 0}, {1, 0}, {16, 25}, {2, 50}}
+var roles = []role{{1000, 0}, {1, 0}, {16, 10}, {2, 25}}
 
 type client struct {
 	role
@@ -49,6 +49,7 @@ type client struct {
 	rand    *rand.Rand
 	segment *segment
 	ops     []Op
+	trips   int
 }
 
 func (c *client) run(ctx context.Context) error {
@@ -64,6 +65,7 @@ func (c *client) run(ctx context.Context) error {
 		call := Now()
 		replies, err := pipe.Exec(ctx)
 		returned := Now()
+		c.trips++
 		for i, reply := range replies {
 			op := &c.ops[first+i]
 			op.Call, op.Return = call, returned

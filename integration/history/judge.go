@@ -45,17 +45,18 @@ func Judge(segment []Op, initial map[int]Row, promise Promise) error {
 }
 
 // essential sorts ops by their return, and leaves out each read that spans
-// another with the same question and answer: it can take effect at the same
-// instant. The search is exponential in the reads that overlap.
+// another which implies its answer: it can take effect at the same instant. The
+// search is exponential in the reads that overlap.
 func essential(ops []*Op) []*Op {
 	slices.SortFunc(ops, func(a, b *Op) int {
-		return cmp.Or(cmp.Compare(a.Return, b.Return), cmp.Compare(b.Call, a.Call))
+		return cmp.Or(cmp.Compare(a.Return, b.Return), cmp.Compare(b.Call, a.Call), cmp.Compare(a.Kind, b.Kind))
 	})
 	type sight struct {
 		kind        Kind
 		arg, result Row
 	}
 	latest := map[sight]time.Duration{}
+	var whole []*Op // the GetRows kept
 	return slices.DeleteFunc(ops, func(op *Op) bool {
 		if op.Kind.Writes() {
 			return false
@@ -65,6 +66,17 @@ func essential(ops []*Op) []*Op {
 			return true
 		}
 		latest[s] = op.Call
+		for _, inner := range slices.Backward(whole) {
+			if inner.Return < op.Call || op.Kind == Stored {
+				break
+			}
+			if _, implied := op.apply(inner.Result); implied && inner.Call >= op.Call {
+				return true
+			}
+		}
+		if op.Kind == GetRow {
+			whole = append(whole, op)
+		}
 		return false
 	})
 }

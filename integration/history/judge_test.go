@@ -30,6 +30,8 @@ func TestJudge(t *testing.T) {
 		"stale read":                {[]Op{incr(1, 2, 1), saw(GetRow, 3, 4, 0)}, false, false},
 		"stale read within another": {[]Op{incr(2, 3, 1), saw(GetRow, 1, 6, 0), saw(GetRow, 4, 5, 0)}, false, false},
 		"stale beside a slow write": {[]Op{incr(1, 9, 2), incr(2, 3, 1), saw(GetRow, 4, 5, 0)}, false, false},
+		"stale around a whole read": {[]Op{incr(1, 2, 1), saw(GetCount, 3, 6, 0), saw(GetRow, 4, 5, 1)}, false, false},
+		"stale after a whole read":  {[]Op{saw(GetRow, 1, 6, 0), incr(2, 3, 1), saw(GetCount, 4, 7, 0)}, false, false},
 		"read from the future":      {[]Op{saw(GetRow, 1, 2, 1), incr(3, 4, 1)}, false, false},
 		"lost write":                {[]Op{incr(1, 4, 1), incr(2, 3, 1)}, false, false},
 		"lost in the database":      {[]Op{incr(1, 2, 1), saw(Stored, 3, 4, 0)}, false, false},

@@ -34,6 +34,7 @@ type run struct {
 }
 
 type tally struct {
+	trips         int
 	segments      int
 	judged        [NeverStale + 1]int // segments
 	reads, writes [Unknown + 1]int
@@ -57,6 +58,9 @@ func (s setup) check(t testing.TB) {
 	defer r.summarize(time.Now())
 	for r.answered() < s.minOps || r.struck < s.minFaults || len(r.injected) < len(s.faults) {
 		r.runSegment()
+		if r.segments%20 == 0 {
+			t.Logf("%d operations and %d faults so far", r.answered(), r.struck)
+		}
 	}
 
 	stored := r.stored(0)
@@ -140,7 +144,7 @@ func (r *run) record(seg *segment, during func()) []Op {
 	harness.Check(r.t, running.Wait())
 	var ops []Op
 	for _, c := range clients {
-		ops = append(ops, c.ops...)
+		ops, r.trips = append(ops, c.ops...), r.trips+c.trips
 	}
 	return ops
 }
@@ -189,14 +193,14 @@ func (r *run) summarize(start time.Time) {
 		faults += fmt.Sprintf(", %s %d", name, r.injected[name])
 	}
 	r.t.Logf(`%s, %d proxies, seed %d, %v (%v of it judging)
-operations %d answered
+operations %d answered, of %d round trips
 reads      %d answered, %d failed
 writes     %d acknowledged, %d refused, %d unknown
 served     %d local hits, %d Redis hits, %d misses
 faults     %d in all%s
 segments   %d: %d found linearizable, %d (where Redis lost data) found never stale`,
 		r.policy, proxies, r.seed, time.Since(start).Round(time.Second), r.judging.Round(time.Second),
-		r.answered(), r.reads[OK], r.reads[Refused]+r.reads[Unknown], r.writes[OK], r.writes[Refused], r.writes[Unknown],
+		r.answered(), r.trips, r.reads[OK], r.reads[Refused]+r.reads[Unknown], r.writes[OK], r.writes[Refused], r.writes[Unknown],
 		r.hits.local, r.hits.redis, r.hits.misses, r.struck, faults,
 		r.segments, r.judged[Linearizable], r.judged[NeverStale])
 }
