@@ -72,6 +72,23 @@ func (w *world) exec(statement string) {
 	}
 }
 
+// lockUser adds 100 to a user's visits in a transaction that stays open.
+func (w *world) lockUser(id int) (commit func()) {
+	w.t.Helper()
+	tx, err := w.sql.Begin()
+	if err == nil {
+		_, err = tx.Exec("UPDATE users SET visits = visits + 100 WHERE id = $1", id)
+	}
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	return func() {
+		if err := tx.Commit(); err != nil {
+			w.t.Error(err)
+		}
+	}
+}
+
 func (w *world) do(command ...any) {
 	w.t.Helper()
 	if err := w.redis.Do(w.t.Context(), command...).Err(); err != nil {
@@ -272,6 +289,7 @@ func (h *hook) hold(f func()) (finish func()) {
 type hookedDB struct {
 	database.DB
 	afterLoad, beforeCommit, afterCommit hook
+	begun                                atomic.Int64
 }
 
 func (db *hookedDB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
@@ -283,6 +301,7 @@ func (db *hookedDB) Load(ctx context.Context, index *schema.Index, keys []schema
 }
 
 func (db *hookedDB) Begin(ctx context.Context, lockWait time.Duration) (database.Tx, error) {
+	db.begun.Add(1)
 	tx, err := db.DB.Begin(ctx, lockWait)
 	return hookedTx{tx, db}, err
 }

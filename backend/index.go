@@ -40,6 +40,7 @@ type index struct {
 
 func (s *Store) addTable(t *schema.Table) {
 	cached := s.cache.Table(t.ID(), layout(t))
+	s.strong[t.ID()] = t.Consistency == schema.Strong
 	for _, si := range append([]*schema.Index{t.Primary}, t.Unique...) {
 		x := &index{Index: si, store: s, cached: cached, exact: si.Exact()}
 		s.indexes[si] = x

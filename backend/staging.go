@@ -26,12 +26,13 @@ type Tx struct {
 	aliases map[string]*stagedRow // the same rows by other keys
 
 	pending   []*stagedRow
-	moved     bool // a pending change adds or removes a key of some index
-	unnamed   bool // a pending insert does not know its primary key yet
-	triggered bool // a pending change may run a trigger
-	cascaded  bool // a pending change reaches other rows through a foreign key
+	moved     bool          // a pending change adds or removes a key of some index
+	unnamed   bool          // a pending insert does not know its primary key yet
+	triggered *schema.Table // whose triggers a pending change may run
+	cascaded  bool          // a pending change reaches other rows through a foreign key
 
 	touched  bool            // the current Write has changed something
+	strong   bool            // it cascades into a strong table
 	outdated map[string]bool // the entries and tables to fence
 }
 
@@ -89,7 +90,8 @@ func (tx *Tx) find(key schema.Key) (*stagedRow, error) {
 	x := tx.store.indexes[key.Mapping.Index]
 	name := x.appendName(make([]byte, 0, nameSize), key.ID)
 	r := tx.known(x)[string(name)]
-	if tx.cascaded || tx.unnamed || tx.moved && !x.direct || r != nil && !r.predictable() {
+	triggered := tx.triggered != nil && tx.triggered != x.Table
+	if triggered || tx.cascaded || tx.unnamed || tx.moved && !x.direct || r != nil && !r.predictable() {
 		_ = tx.Flush() // see tx.err
 		r = tx.known(x)[string(name)]
 	}
@@ -123,7 +125,7 @@ func (tx *Tx) lock(keys []schema.Key) error {
 			}
 			for i, row := range rows {
 				r := &stagedRow{index: x, stored: row}
-				if row.Exists() && !x.direct {
+				if row.Exists() { // another index may have led to it already
 					name := x.rowName(x.primary.Key(row))
 					r = cmp.Or(tx.rows[name], r)
 					tx.rows[name] = r
@@ -157,7 +159,9 @@ func (tx *Tx) stage(r *stagedRow, c change, fields []schema.Field) {
 		})
 	}
 	tx.touched = true
-	tx.triggered = tx.triggered || table.Triggers
+	if table.Triggers {
+		tx.triggered = table
+	}
 	tx.unnamed = tx.unnamed || c == insert && !r.index.direct
 	// Generated columns and triggers move keys too.
 	tx.moved = tx.moved || !r.predictable() && (c != update || len(table.Unique) > 0)
@@ -166,6 +170,7 @@ func (tx *Tx) stage(r *stagedRow, c change, fields []schema.Field) {
 			tx.cascaded = true
 			for _, id := range cascade.Tables {
 				tx.outdated[id] = true
+				tx.strong = tx.strong || tx.store.strong[id]
 			}
 		}
 	}
@@ -186,11 +191,11 @@ func (tx *Tx) Flush() error {
 		})
 		tx.err = tx.send(alike)
 	}
-	if tx.triggered || tx.cascaded {
+	if tx.triggered != nil || tx.cascaded {
 		clear(tx.rows)
 		clear(tx.aliases)
 	}
-	tx.pending, tx.moved, tx.unnamed, tx.triggered, tx.cascaded = nil, false, false, false, false
+	tx.pending, tx.moved, tx.unnamed, tx.triggered, tx.cascaded = nil, false, false, nil, false
 	return tx.err
 }
 

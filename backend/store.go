@@ -37,6 +37,7 @@ type Store struct {
 	cache   *cache.Cache
 	tables  []*schema.Table
 	indexes map[*schema.Index]*index
+	strong  map[string]bool // by table ID
 	timeout time.Duration
 	log     *slog.Logger
 
@@ -57,7 +58,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 		return nil, err
 	}
 	store := &Store{
-		db: db, cache: c, tables: s.Tables, indexes: map[*schema.Index]*index{},
+		db: db, cache: c, tables: s.Tables, indexes: map[*schema.Index]*index{}, strong: map[string]bool{},
 		timeout: cmp.Or(o.Timeout, defaultTimeout), log: log,
 	}
 	store.commits = batch.Queue[*job]{Run: store.commitGroup, MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 8}

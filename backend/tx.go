@@ -14,7 +14,7 @@ func (tx *Tx) Get(key schema.Key) (schema.Row, error) {
 	if key.Err != nil {
 		return "", nil
 	}
-	if tx.triggered {
+	if tx.triggered != nil {
 		// A trigger may have changed this row, and the caller may write back what it reads.
 		if err := tx.Flush(); err != nil {
 			return "", err
@@ -110,13 +110,8 @@ func (tx *Tx) Delete(key schema.Key) (existed bool, err error) {
 	}
 	existed = row.Exists() && (m.Value == nil || row.At(m.Value.Pos).Valid)
 	switch {
-	case m.OnDelete == schema.DeleteEvict:
-		x := tx.store.indexes[m.Index]
-		tx.outdated[x.name(schema.Row(key.ID))] = true
-		if row.Exists() {
-			tx.outdated[x.rowName(x.primary.Key(row))] = true
-		}
-	case !existed:
+	case m.OnDelete == schema.DeleteEvict, !existed:
+		tx.Evict(key, row)
 	case m.OnDelete == schema.DeleteClear:
 		err = tx.Set(key, schema.Field{Column: m.Value})
 	default:
@@ -126,6 +121,27 @@ func (tx *Tx) Delete(key schema.Key) (existed bool, err error) {
 		}
 	}
 	return existed, err
+}
+
+// Evict invalidates a key and its row, as Get returned it, without writing.
+//
+// A removal that finds nothing to remove needs this. It may be the retry of one
+// whose proxy died after Redis lost its fence, and its reply must not be
+// followed by the old row.
+func (tx *Tx) Evict(key schema.Key, row schema.Row) {
+	for _, name := range tx.entryNames(key, row) {
+		tx.outdated[name] = true
+	}
+}
+
+// entryNames returns the names under which key and its row are cached.
+func (tx *Tx) entryNames(key schema.Key, row schema.Row) []string {
+	x := tx.store.indexes[key.Mapping.Index]
+	names := []string{x.name(schema.Row(key.ID))}
+	if row.Exists() && !x.direct {
+		names = append(names, x.rowName(x.primary.Key(row)))
+	}
+	return names
 }
 
 func writable(key schema.Key) error {

@@ -34,6 +34,8 @@ type Write struct {
 	// than once, and only the last run counts. An error undoes all that it did.
 	Apply func(tx *Tx) error
 	Err   error
+
+	strong bool // it changes a table that must be fenced
 }
 
 // A job is a run of one caller's writes.
@@ -45,9 +47,11 @@ type job struct {
 
 // Write applies writes in order and sets each one's Err. They share commits with
 // each other and with other callers', but each fails alone.
-func (s *Store) Write(writes []*Write) {
+func (s *Store) Write(writes []*Write) { s.write(writes, s.deadline()) }
+
+func (s *Store) write(writes []*Write, deadline time.Time) {
 	j := &job{}
-	terms := batch.Terms{Deadline: s.deadline()}
+	terms := batch.Terms{Deadline: deadline}
 	for _, w := range writes {
 		if anyStrong(w.Keys) && !s.cache.Reachable() {
 			w.Err = classify(errUnfenced(cache.ErrAway))
@@ -78,8 +82,8 @@ func (s *Store) Write(writes []*Write) {
 			continue
 		case len(j.writes) > 1:
 			half := len(j.writes) / 2
-			s.Write(j.writes[:half])
-			s.Write(j.writes[half:])
+			s.write(j.writes[:half], deadline)
+			s.write(j.writes[half:], deadline)
 			return
 		case errors.Is(j.err, database.ErrConflict) && conflicts < maxConflicts:
 			conflicts++
@@ -126,6 +130,7 @@ func (s *Store) transact(ctx context.Context, writes []*Write) error {
 	for _, w := range writes {
 		tx.touched = false
 		w.Err = s.apply(w, tx)
+		w.strong, tx.strong = tx.strong || anyStrong(w.Keys), false
 		if tx.err != nil {
 			return tx.err
 		}
@@ -136,7 +141,7 @@ func (s *Store) transact(ctx context.Context, writes []*Write) error {
 	if err := tx.Flush(); err != nil || len(tx.outdated) == 0 {
 		return err
 	}
-	return s.commit(tx, writes, anyStrong(keys))
+	return s.commit(tx, writes)
 }
 
 func (s *Store) apply(w *Write, tx *Tx) (err error) {
@@ -151,10 +156,10 @@ func (s *Store) apply(w *Write, tx *Tx) (err error) {
 
 // commit fences what tx has changed, commits it and invalidates. The fence comes
 // after the statements, which alone reveal old and new unique keys.
-func (s *Store) commit(tx *Tx, writes []*Write, strong bool) error {
+func (s *Store) commit(tx *Tx, writes []*Write) error {
 	fence, err := s.cache.Raise(tx.outdatedNames())
 	switch {
-	case err != nil && strong:
+	case err != nil && slices.ContainsFunc(writes, func(w *Write) bool { return w.strong }):
 		tx.sql.Rollback()
 		fence.Abandon()
 		return errUnfenced(err)
@@ -181,7 +186,7 @@ func (s *Store) commit(tx *Tx, writes []*Write, strong bool) error {
 
 	if err := fence.Lift(); err != nil {
 		for _, w := range writes {
-			if w.Err == nil && anyStrong(w.Keys) {
+			if w.Err == nil && w.strong {
 				w.Err = markedError{fmt.Errorf("the write was committed, but cached copies may remain: %w", err), ErrUnknown}
 			}
 		}
@@ -214,5 +219,5 @@ func anyStrong(keys []schema.Key) bool {
 }
 
 func errUnfenced(cause error) error {
-	return fmt.Errorf("%w, and this table has consistency: strong", cause)
+	return fmt.Errorf("%w, and the write changes a table with consistency: strong", cause)
 }

@@ -152,23 +152,71 @@ func TestIncrementKeepsATriggersChange(t *testing.T) {
 func TestLockedRowHoldsUpOnlyItsOwnWriters(t *testing.T) {
 	w := newWorld(t)
 	n := w.node(setup{timeout: time.Minute})
-	outsider, err := w.sql.Begin()
-	if err == nil {
-		_, err = outsider.Exec("UPDATE users SET visits = 100 WHERE id = 1")
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	unlock := w.lockUser(1)
 	var stuck, free sync.WaitGroup
 	for range 30 {
 		stuck.Go(func() { n.must(n.adding("visits:1", 1)) })
 		free.Go(func() { n.must(n.adding("visits:2", 1)) })
 	}
 	free.Wait()
-	if err := outsider.Commit(); err != nil {
-		t.Fatal(err)
-	}
+	unlock()
 	stuck.Wait()
 	n.want("visits:1", "130")
 	n.want("visits:2", "30")
+}
+
+func TestOneCommitReachesARowByTwoKeys(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{mappings: `
+  - {key: "id:{id}", table: users, value: stock}
+  - {key: "email:{email}", table: users, value: stock}
+  - {key: "nick:{nick}", table: users, value: stock}`})
+	n.must(n.adding("id:1", 1), n.adding("email:a@example.com", 1), n.adding("nick:ann", 1), n.adding("id:1", 1))
+	n.want("id:1", "4")
+}
+
+func TestTriggerDoesNotOvertakeALaterWrite(t *testing.T) {
+	w := newWorld(t, `
+		CREATE FUNCTION rename() RETURNS trigger LANGUAGE plpgsql AS
+			$$BEGIN UPDATE users SET name = 'trigger' WHERE id = 1; RETURN NEW; END$$;
+		CREATE TRIGGER rename AFTER UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION rename()`)
+	n := w.node(setup{})
+	n.must(n.setting("name:2", "first"), n.setting("order:1", "2"), n.setting("name:1", "last"))
+	n.want("name:1", "last")
+}
+
+func TestDeleteOfNothingStillInvalidates(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{})
+	n.wantCached("name:2", "other")
+	w.exec("DELETE FROM users WHERE id = 2")
+	n.must(n.deleting("name:2"))
+	n.want("name:2", "nil")
+}
+
+func TestSplitWritesShareOneDeadline(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{timeout: 300 * time.Millisecond})
+	defer w.lockUser(1)()
+	writes := make([]*Write, 500)
+	for i := range writes {
+		writes[i] = n.adding("visits:1", 1)
+	}
+	n.Write(writes)
+	if err, tries := writes[499].Err, n.db.begun.Load(); !errors.Is(err, ErrTryAgain) || tries > 10 {
+		t.Errorf("%v, after %d transactions", err, tries)
+	}
+}
+
+func TestCascadeIntoAStrongTableNeedsRedis(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{mappings: `
+  - {key: "name:{id}", table: users, value: name, on_delete: row}
+  - {key: "order:{id}", table: orders, value: user_id, consistency: strong}`})
+	n.link.Cut()
+	n.set("name:1", "B")
+	if err := n.try(n.deleting("name:1")); !errors.Is(err, ErrTryAgain) {
+		t.Errorf("err = %v", err)
+	}
+	n.want("order:1", "1")
 }

@@ -119,6 +119,7 @@ func hdel(c *call) error {
 	fields = slices.DeleteFunc(fields, func(f schema.Field) bool { return !row.At(f.Column.Pos).Valid })
 	c.Int(int64(len(fields)))
 	if len(fields) == 0 {
+		c.tx.Evict(c.keys[0], row)
 		return nil // Set would insert an absent row
 	}
 	return c.tx.Set(c.keys[0], fields...)

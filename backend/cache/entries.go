@@ -174,7 +174,7 @@ func (r *remote) fence(f *Fence) (othersHoldLeases bool, err error) {
 		var reply []string
 		if err := r.insist(func(s *session) (err error) {
 			reply, err = fenceScript.Run(s.ctx, s.client, keys,
-				f.token, fenceLife.Milliseconds(), r.noticeChannel(), r.notice(names), r.id).StringSlice()
+				f.token, fenceLife.Milliseconds(), r.noticeChannel(), r.notice(names), r.id, newToken()).StringSlice()
 			return err
 		}); err != nil {
 			return false, err

@@ -17,8 +17,13 @@ import (
 	"github.com/throughline/throughline/internal/batch"
 )
 
-// redisTimeout bounds each call to Redis and each attempt to connect.
-const redisTimeout = time.Second
+const (
+	// redisTimeout bounds each call to Redis and each attempt to connect.
+	redisTimeout = time.Second
+	// A session that ends sooner than steadySession counts as a failed attempt: a
+	// Redis that refuses writes still takes connections.
+	steadySession = 500 * time.Millisecond
+)
 
 // remote is the Redis tier. This file keeps it connected: any failure ends the
 // session, calls fail at once until there is a new one, and what could not be
@@ -91,13 +96,16 @@ func (r *remote) stayConnected(ctx context.Context) {
 	for away := false; ctx.Err() == nil; {
 		s, err := r.connect(ctx)
 		if err == nil {
-			r.log.Info("connected to Redis", "address", r.options.Addr)
-			pauses.Reset()
+			steady := time.AfterFunc(steadySession, func() { r.log.Info("connected to Redis", "address", r.options.Addr) })
 			r.running.Go(func() { r.fail(s, r.listen(s)) })
 			<-s.ctx.Done()
 			s.close()
 			r.cache.dropAll()
-			away, err = false, context.Cause(s.ctx)
+			err = context.Cause(s.ctx)
+			if !steady.Stop() {
+				pauses.Reset()
+				away = false
+			}
 		}
 		if ctx.Err() != nil {
 			return
@@ -126,6 +134,9 @@ func (r *remote) connect(ctx context.Context) (*session, error) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if err == nil && r.retried == nil {
+		r.retried = make(chan struct{}) // writers wait now, or they could run up new debts for ever
+	}
 	for err == nil && r.owed {
 		r.owed = false
 		r.mu.Unlock()

@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// ErrTimeout is returned for a request whose deadline passed before its turn.
+// ErrTimeout is returned for a request whose turn did not come in time.
 var ErrTimeout = errors.New("timed out in the queue")
 
 // A Queue runs requests of type T in batches. Set its fields before first use.
@@ -47,9 +47,10 @@ type Terms struct {
 
 type request[T any] struct {
 	Terms
-	item T
-	done sync.WaitGroup
-	err  error
+	item   T
+	latest time.Time // to start
+	done   sync.WaitGroup
+	err    error
 }
 
 type lane[T any] struct{ batch []*request[T] }
@@ -58,6 +59,10 @@ type lane[T any] struct{ batch []*request[T] }
 // A queue is as long as its callers are many, since each of them waits here.
 func (q *Queue[T]) Do(item T, terms Terms) error {
 	r := &request[T]{Terms: terms, item: item}
+	if !terms.Deadline.IsZero() {
+		// With hardly any time left, it would only take its batch down with it.
+		r.latest = terms.Deadline.Add(-max(time.Until(terms.Deadline)/10, 0))
+	}
 	r.done.Add(1)
 	q.mu.Lock()
 	q.waiting = append(q.waiting, r)
@@ -126,7 +131,7 @@ func (q *Queue[T]) take() (batch []*request[T]) {
 		switch {
 		case room <= len(batch):
 			return false
-		case !r.Deadline.IsZero() && now.After(r.Deadline):
+		case !r.latest.IsZero() && now.After(r.latest):
 			r.err = ErrTimeout
 			r.done.Done()
 			return true

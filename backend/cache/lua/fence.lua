@@ -1,12 +1,12 @@
 -- Replaces values and fill leases by a fence, or joins one.
--- KEYS: epoch, leases, entries. ARGV: token, life, channel, notice, proxy.
+-- KEYS: epoch, leases, entries. ARGV: token, life, channel, notice, proxy, a random value.
 -- Returns the epoch, and 'wait' if another proxy may hold a local lease.
 
 -- Far longer than a lease, so that a small step of the clock hides no holder.
 local REMEMBERED = 100
 
 local time = now()
-local epoch = epoch_or_new(KEYS[1], redis.call('GET', KEYS[1]), ARGV[1])
+local epoch = epoch_or_new(KEYS[1], redis.call('GET', KEYS[1]), ARGV[6])
 local me = writer(ARGV[1], time + ARGV[2])
 local alone = 'F' .. me
 local stored = redis.call('MGET', unpack(KEYS, 3))
