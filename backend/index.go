@@ -41,6 +41,10 @@ type index struct {
 func (s *Store) addTable(t *schema.Table) {
 	cached := s.cache.Table(t.ID(), layout(t))
 	s.strong[t.ID()] = t.Consistency == schema.Strong
+	var keptIn *cache.Table
+	if t.Cache {
+		keptIn = cached
+	}
 	for _, si := range append([]*schema.Index{t.Primary}, t.Unique...) {
 		x := &index{Index: si, store: s, cached: cached, exact: si.Exact()}
 		s.indexes[si] = x
@@ -50,8 +54,8 @@ func (s *Store) addTable(t *schema.Table) {
 		x.rowPrefix = cached.Prefix() + "r"
 		x.aliasPrefix = cached.Prefix() + "a" + columns + "\x00"
 		x.versionName = cached.Prefix() + "v" + columns
-		x.rows = s.cache.Source(cached, x.loadRows)
-		x.aliases = s.cache.Source(cached, x.loadAliases)
+		x.rows = s.cache.Source(keptIn, x.loadRows)
+		x.aliases = s.cache.Source(keptIn, x.loadAliases)
 		x.versions = s.cache.Source(cached, x.newVersions)
 		x.uncached = s.cache.Source(nil, x.loadAnySpelling)
 	}

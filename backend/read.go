@@ -17,12 +17,12 @@ func (s *Store) Peek(key schema.Key) (schema.Row, bool) {
 	buf := make([]byte, 0, nameSize)
 	value, ok := s.cache.Peek(x.cached, x.appendName(buf, key.ID))
 	if !ok || x.direct {
-		return schema.Row(value), ok
+		return live(x.Table, schema.Row(value)), ok
 	}
 	a := alias(value)
 	if primary := a.primary(); primary != "" {
 		value, ok = s.cache.Peek(x.cached, append(append(buf, x.rowPrefix...), primary...))
-		return schema.Row(value), ok && x.holds(schema.Row(value), a.key())
+		return live(x.Table, schema.Row(value)), ok && x.holds(schema.Row(value), a.key())
 	}
 	if x.exact {
 		return "", true
@@ -43,27 +43,36 @@ type route struct {
 	alias   *cache.Entry // nil if the key needs none
 	primary schema.Row   // empty if it leads to no row
 	target  *cache.Entry // the row, or the version that vouches for its absence
+	watch   *Watch
+}
+
+func (r *route) visit(set *entrySet, e *cache.Entry) *cache.Entry {
+	if r.watch != nil {
+		r.watch.watcher.Follow(r.index.cached, e)
+	}
+	return set.add(e)
 }
 
 // Read returns the keys' rows, asking each tier for all of them at once.
-func (s *Store) Read(keys []schema.Key) []Result {
+func (s *Store) Read(keys []schema.Key) []Result { return s.read(keys, nil) }
+
+// read has each key's watch, if there are any, follow the entries that it reads.
+func (s *Store) read(keys []schema.Key, watches []*Watch) []Result {
 	deadline := s.deadline()
-	routes := s.resolve(keys, deadline)
+	routes := s.resolve(keys, watches, deadline)
 
 	var targets entrySet
 	for i := range routes {
 		switch r := &routes[i]; {
 		case keys[i].Err != nil:
-		case !r.index.Table.Cache:
-			r.target = targets.add(r.index.uncachedEntry(keys[i]))
 		case r.primary != "":
-			r.target = targets.add(r.index.rowEntry(r.primary))
+			r.target = r.visit(&targets, r.index.rowEntry(r.primary))
 		case !r.index.exact && r.alias.Err == nil:
-			r.target = targets.add(r.index.versionEntry())
+			r.target = r.visit(&targets, r.index.versionEntry())
 		}
 	}
 	s.cache.Read(targets.list, deadline)
-	s.reroute(keys, routes, deadline)
+	s.reroute(routes, deadline)
 
 	results := make([]Result, len(keys))
 	for i, r := range routes {
@@ -74,24 +83,27 @@ func (s *Store) Read(keys []schema.Key) []Result {
 		case r.target.Err != nil:
 			results[i].Err = classify(r.target.Err)
 		case r.target.Source != r.index.versions:
-			results[i].Row = schema.Row(r.target.Value)
+			results[i].Row = live(r.index.Table, schema.Row(r.target.Value))
 		}
 	}
 	return results
 }
 
 // resolve finds the primary key that each key is believed to lead to.
-func (s *Store) resolve(keys []schema.Key, deadline time.Time) []route {
+func (s *Store) resolve(keys []schema.Key, watches []*Watch, deadline time.Time) []route {
 	routes := make([]route, len(keys))
 	var aliases entrySet
 	for i, key := range keys {
 		r := &routes[i]
+		if watches != nil {
+			r.watch = watches[i]
+		}
 		switch r.index = s.indexes[key.Mapping.Index]; {
 		case key.Err != nil:
 		case r.index.direct:
 			r.primary = schema.Row(key.ID)
-		case r.index.Table.Cache:
-			r.alias = aliases.add(r.index.entry(schema.Row(key.ID)))
+		default:
+			r.alias = r.visit(&aliases, r.index.entry(schema.Row(key.ID)))
 		}
 	}
 	if aliases.list == nil {
@@ -107,7 +119,7 @@ func (s *Store) resolve(keys []schema.Key, deadline time.Time) []route {
 }
 
 // reroute asks the database about the keys whose alias proved outdated.
-func (s *Store) reroute(keys []schema.Key, routes []route, deadline time.Time) {
+func (s *Store) reroute(routes []route, deadline time.Time) {
 	var again entrySet
 	var outdated []string
 	for i, r := range routes {
@@ -122,16 +134,12 @@ func (s *Store) reroute(keys []schema.Key, routes []route, deadline time.Time) {
 		default:
 			continue
 		}
-		routes[i].target = again.add(r.index.uncachedEntry(keys[i]))
+		routes[i].target = again.add(&cache.Entry{Source: r.index.uncached, Name: r.alias.Name, Key: r.alias.Key})
 	}
 	if outdated != nil {
-		s.cache.Discard(outdated)
+		s.cache.Discard(outdated) // which also ends their watches
 		s.cache.Read(again.list, deadline)
 	}
-}
-
-func (x *index) uncachedEntry(key schema.Key) *cache.Entry {
-	return &cache.Entry{Source: x.uncached, Name: x.name(schema.Row(key.ID)), Key: schema.Row(key.ID)}
 }
 
 // An entrySet reads each entry once, so that a batch sees one state of a row.

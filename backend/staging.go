@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
@@ -31,6 +32,7 @@ type Tx struct {
 	triggered *schema.Table // whose triggers a pending change may run
 	cascaded  bool          // a pending change reaches other rows through a foreign key
 
+	now      time.Time       // by which the current Write judges expiry
 	touched  bool            // the current Write has changed something
 	strong   bool            // it cascades into a strong table
 	outdated map[string]bool // the entries and tables to fence
@@ -55,7 +57,7 @@ const (
 
 func newTx(ctx context.Context, s *Store, sql database.Tx) *Tx {
 	return &Tx{
-		ctx: ctx, store: s, sql: sql,
+		ctx: ctx, store: s, sql: sql, now: time.Now(),
 		rows: map[string]*stagedRow{}, aliases: map[string]*stagedRow{}, outdated: map[string]bool{},
 	}
 }
@@ -98,11 +100,21 @@ func (tx *Tx) find(key schema.Key) (*stagedRow, error) {
 	if r == nil && tx.err == nil {
 		tx.err = tx.lock([]schema.Key{key})
 		r = tx.known(x)[string(name)]
-		if r != nil && !r.predictable() { // another key has changed it
-			return tx.find(key)
-		}
 	}
-	return r, tx.err
+	if tx.err != nil {
+		return nil, tx.err
+	}
+	if tx.reap(r); !r.predictable() { // it has expired, or another key has changed it
+		return tx.find(key)
+	}
+	return r, nil
+}
+
+// reap deletes a row that has expired, so that a write starts from nothing.
+func (tx *Tx) reap(r *stagedRow) {
+	if t := r.index.Table; t.Expiry != nil && r.change == unchanged && t.Expired(r.stored, tx.now) {
+		tx.stage(r, remove, nil)
+	}
 }
 
 // lock locks the keys' rows, with one statement for each index.
@@ -131,6 +143,7 @@ func (tx *Tx) lock(keys []schema.Key) error {
 					tx.rows[name] = r
 				}
 				tx.known(x)[x.name(ids[i])] = r
+				tx.reap(r)
 			}
 		}
 	}
@@ -283,5 +296,3 @@ func (tx *Tx) recordKey(x *index, before, after schema.Row) {
 		}
 	}
 }
-
-func (tx *Tx) outdatedNames() []string { return slices.Collect(maps.Keys(tx.outdated)) }

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/internal/batch"
@@ -41,7 +43,9 @@ type Store struct {
 	timeout time.Duration
 	log     *slog.Logger
 
-	commits batch.Queue[*job]
+	commits   batch.Queue[*job]
+	cursors   *lru.Cache[uint64, place]
+	timetable timetable
 
 	closing    context.Context
 	stop       context.CancelFunc
@@ -62,9 +66,16 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 		timeout: cmp.Or(o.Timeout, defaultTimeout), log: log,
 	}
 	store.commits = batch.Queue[*job]{Run: store.commitGroup, MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 8}
+	store.cursors, _ = lru.New[uint64, place](maxCursors) // the only error is for a size below 1
+	store.timetable.due = map[int64]map[string]bool{}
 	store.closing, store.stop = context.WithCancel(context.Background())
 	for _, t := range s.Tables {
 		store.addTable(t)
+	}
+	for _, t := range s.Tables {
+		if t.Expiry != nil {
+			store.background.Go(func() { store.keepSwept(t) })
+		}
 	}
 	return store, nil
 }
@@ -78,10 +89,12 @@ func (s *Store) Close() {
 
 func (s *Store) deadline() time.Time { return time.Now().Add(s.timeout) }
 
+func keysOf(set map[string]bool) []string { return slices.Collect(maps.Keys(set)) }
+
 // Evict drops the cached copies of the keys' rows, on every proxy.
 func (s *Store) Evict(keys []schema.Key) error {
 	names := map[string]bool{}
-	for _, r := range s.resolve(keys, s.deadline()) {
+	for _, r := range s.resolve(keys, nil, s.deadline()) {
 		if r.alias != nil {
 			if r.alias.Err != nil {
 				return classify(r.alias.Err)
@@ -92,7 +105,7 @@ func (s *Store) Evict(keys []schema.Key) error {
 			names[r.index.rowName(r.primary)] = true
 		}
 	}
-	if err := s.cache.Evict(slices.Collect(maps.Keys(names))); err != nil && anyStrong(keys) {
+	if err := s.cache.Evict(keysOf(names)); err != nil && anyStrong(keys) {
 		return classify(err)
 	}
 	return nil

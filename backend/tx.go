@@ -3,6 +3,7 @@ package backend
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/throughline/throughline/schema"
 )
@@ -56,6 +57,9 @@ func (tx *Tx) Set(key schema.Key, fields ...schema.Field) error {
 		case !f.Value.Valid && !f.Column.Nullable:
 			return fmt.Errorf("column %q cannot be NULL", f.Column.Name)
 		default:
+			if err := f.Column.CheckBounds(row.At(f.Column.Pos), f.Value); err != nil {
+				return err
+			}
 			changes = append(changes, f)
 		}
 	}
@@ -142,6 +146,28 @@ func (tx *Tx) entryNames(key schema.Key, row schema.Row) []string {
 		names = append(names, x.rowName(x.primary.Key(row)))
 	}
 	return names
+}
+
+// LimitCopy sees to it that no cached copy of the key's row outlasts this time,
+// and leaves the row alone.
+func (tx *Tx) LimitCopy(key schema.Key, at time.Time) error {
+	t := key.Mapping.Table
+	if key.Err != nil || time.Until(at) >= t.TTL {
+		return nil
+	}
+	var row schema.Row
+	if !tx.store.indexes[key.Mapping.Index].direct {
+		var err error
+		if row, err = tx.Get(key); err != nil {
+			return err
+		}
+	}
+	if at.After(tx.now) {
+		tx.store.evictAt(at, t, tx.entryNames(key, row)...)
+	} else {
+		tx.Evict(key, row)
+	}
+	return nil
 }
 
 func writable(key schema.Key) error {

@@ -128,7 +128,7 @@ func (s *Store) transact(ctx context.Context, writes []*Write) error {
 		return err
 	}
 	for _, w := range writes {
-		tx.touched = false
+		tx.touched, tx.now = false, time.Now()
 		w.Err = s.apply(w, tx)
 		w.strong, tx.strong = tx.strong || anyStrong(w.Keys), false
 		if tx.err != nil {
@@ -157,7 +157,7 @@ func (s *Store) apply(w *Write, tx *Tx) (err error) {
 // commit fences what tx has changed, commits it and invalidates. The fence comes
 // after the statements, which alone reveal old and new unique keys.
 func (s *Store) commit(tx *Tx, writes []*Write) error {
-	fence, err := s.cache.Raise(tx.outdatedNames())
+	fence, err := s.cache.Raise(keysOf(tx.outdated))
 	switch {
 	case err != nil && slices.ContainsFunc(writes, func(w *Write) bool { return w.strong }):
 		tx.sql.Rollback()
@@ -204,10 +204,7 @@ func (s *Store) outwait(unknown *database.UnknownError, fence *cache.Fence) {
 		return unknown.Over(ctx)
 	}
 	for fence.Extend(); ctx.Err() == nil && !over(); fence.Extend() {
-		select {
-		case <-ctx.Done():
-		case <-time.After(250 * time.Millisecond):
-		}
+		s.sleep(250 * time.Millisecond)
 	}
 	if s.closing.Err() == nil { // otherwise the fence is left to expire
 		_ = fence.Lift() // the cache makes up for a failure

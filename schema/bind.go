@@ -79,7 +79,10 @@ func (r *report) describe(ctx context.Context, catalog Catalog, entries []*entry
 
 // bind returns e's mapping, which is incomplete if it reports a mistake.
 func (r *report) bind(e *entry, t *Table) *Mapping {
-	m := &Mapping{Pattern: e.pattern.text, Table: t, Index: r.index(e, t), ReadOnly: e.readOnly, OnDelete: e.onDelete}
+	m := &Mapping{
+		Pattern: e.pattern.text, segments: e.pattern.segments, Table: t, Index: r.index(e, t),
+		ReadOnly: e.readOnly, OnDelete: e.onDelete, Expires: e.expires,
+	}
 	switch {
 	case e.value != "":
 		m.Value = r.column(t, word{e.value, e.lines["value"]})
@@ -90,6 +93,12 @@ func (r *report) bind(e *entry, t *Table) *Mapping {
 		}
 	default:
 		m.Columns = slices.Clone(t.Columns)
+	}
+	if m.Value != nil {
+		r.bound(e, m.Value)
+	}
+	if m.Expires == ExpiresColumn {
+		r.expire(e, t)
 	}
 	if m.OnDelete == DeleteClear && m.Value != nil && m.Index != nil {
 		if why := m.cannotClear(); why != "" {
@@ -147,7 +156,7 @@ func (r *report) index(e *entry, t *Table) *Index {
 
 // narrow drops the columns that no key shows, is made of, or must fence.
 func (t *Table) narrow() {
-	visible := slices.Clone(t.Primary.Columns)
+	visible := append(slices.Clone(t.Primary.Columns), t.Expiry)
 	for _, m := range t.Mappings {
 		visible = append(append(visible, m.Columns...), m.Index.Columns...)
 	}

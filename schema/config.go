@@ -4,6 +4,7 @@
 package schema
 
 import (
+	"cmp"
 	"errors"
 	"path/filepath"
 	"time"
@@ -46,6 +47,9 @@ type entry struct {
 	columns  []word
 	readOnly bool
 	onDelete OnDelete
+	expires  Expires
+	expiry   string // its column
+	bounds   Bounds
 	rules    []rule
 }
 
@@ -122,7 +126,7 @@ func readMappings(r *report, n *yaml.Node, c *Config) error {
 		return errors.New("there are more than " + humanize.Comma(maxMappings) + "; divide them among several proxies")
 	}
 	for _, item := range n.Content {
-		e := &entry{onDelete: DeleteDeny}
+		e := &entry{onDelete: DeleteDeny, expires: ExpiresDeny}
 		if e.lines = readSettings(r, item, mappingSettings, e, Overrides{}); e.lines != nil {
 			r.checkEntry(e)
 			c.entries = append(c.entries, e)
@@ -139,6 +143,12 @@ func (r *report) checkEntry(e *entry) {
 	}
 	if e.onDelete == DeleteClear && !hasValue {
 		r.add(e.lines["on_delete"], "on_delete: clear sets one column to NULL, and this key is a whole row; add value, or use row, evict or deny")
+	}
+	if line := cmp.Or(e.lines["min"], e.lines["max"]); line != 0 && !hasValue {
+		r.add(line, "min and max bound one column, and this key is a whole row; put them on a mapping with value, and they hold here too")
+	}
+	if e.expires == ExpiresColumn && e.onDelete != DeleteRow {
+		r.add(e.lines["expires"], "expires with a column deletes rows; add on_delete: row to allow that")
 	}
 	if e.readOnly && (e.onDelete == DeleteRow || e.onDelete == DeleteClear) {
 		r.add(e.lines["on_delete"], "on_delete: %s writes the database, which read_only forbids; use evict or deny, or remove read_only", e.onDelete)

@@ -63,6 +63,19 @@ func TestMistakes(t *testing.T) {
 			`6: key: "{x}-{y}" is ambiguous`, "7: key: {x} appears twice", "8: key: {x...} takes the rest",
 			"9: key: keys that begin with __throughline:", `10: key: "“a:{x}”" has curly quotes`,
 		}},
+		{head + `- {key: "a:{id}", table: users, min: 0}
+- {key: "b:{id}", table: users, value: visits, max: ten}
+- {key: "c:{id}", table: users, expires: name}
+- {key: "d:{id}", table: users, expires: {column: name}}`, []string{
+			"3: min and max bound one column", `4: max: "ten" is not a number`, "5: expires: must be deny, cache or {column: NAME}",
+			"6: expires with a column deletes rows; add on_delete: row",
+		}},
+		{head + `- {key: "a:{id}", table: users, value: name, min: 0}
+- {key: "b:{id}", table: users, value: visits, min: 9007199254740993}
+- {key: "c:{id}", table: users, value: visits, max: 9007199254740992}
+- {key: "d:{id}", table: users, on_delete: row, expires: {column: name}}`, []string{
+			"3: min and max need a column of numbers", `5: column "visits" would have min`, "6: expires needs a timestamp column",
+		}},
 		{head + user + "  ttl: 1m\n- key: u:{id}\n  table: public.users\n  ttl: 2m", []string{"8: ttl is 2m here but 1m on line 5"}},
 		{head + `- {key: "a:{id}", table: user}
 - {key: "b:{ID}", table: users, value: names}

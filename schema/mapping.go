@@ -9,6 +9,9 @@ type Mapping struct {
 	Columns  []*Column // what a row key exposes; just Value for a string key
 	ReadOnly bool
 	OnDelete OnDelete
+	Expires  Expires
+
+	segments []segment
 }
 
 // OnDelete says what DEL does.

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"bytes"
 	"slices"
 	"strconv"
 	"unicode/utf8"
@@ -163,4 +164,36 @@ func (n *node) follow(tail []byte, more bool) *route {
 		return n.find(tail)
 	}
 	return n.route
+}
+
+// KeyOf returns the key that leads to row through m, if there is one. A value
+// with a colon in it, for one, cannot be spelled in most patterns.
+func (s *Schema) KeyOf(m *Mapping, row Row) (key []byte, ok bool) {
+	for i, segment := range m.segments {
+		if i > 0 {
+			key = append(key, ':')
+		}
+		key = append(key, segment.prefix...)
+		if segment.column != "" {
+			key = append(append(key, row.At(findColumn(m.Index.Columns, segment.column).Pos).Text...), segment.suffix...)
+		}
+	}
+	back, _ := s.Match(key, nil)
+	return key, back.Mapping == m && Row(back.ID) == m.Index.Key(row)
+}
+
+// Inside returns the mapping that a SCAN pattern lies in, or nil. The pattern is
+// read as a key, in which a last * may stand for several parts.
+func (s *Schema) Inside(glob []byte) *Mapping {
+	const maxParts = 16
+	for range maxParts {
+		if r := s.root.find(glob); r != nil {
+			return r.mapping
+		}
+		if !bytes.HasSuffix(glob, []byte("*")) {
+			break
+		}
+		glob = append(slices.Clip(glob), ":*"...)
+	}
+	return nil
 }

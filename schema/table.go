@@ -35,6 +35,7 @@ type Table struct {
 	Triggers bool
 
 	Policy
+	Expiry   *Column // when a row expires; nil if none does
 	Mappings []*Mapping
 }
 
@@ -135,6 +136,7 @@ type Column struct {
 	// Hidden is set by Bind on a column that is loaded only to fence a unique
 	// index. It must not reach Redis.
 	Hidden bool
+	Bounds // set by Bind
 }
 
 // A Field is a value for a column.

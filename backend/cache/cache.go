@@ -50,9 +50,10 @@ type Options struct {
 
 // A Cache is safe for concurrent use.
 type Cache struct {
-	local  *local
-	shared shared
-	tables sync.Map // by name
+	local    *local
+	shared   shared
+	tables   sync.Map // by name
+	watchers watchers
 
 	evictions         batch.Queue[*eviction]
 	redisHits, misses atomic.Uint64
@@ -90,6 +91,7 @@ type shared interface {
 // Open returns a Cache. Redis need not be up.
 func Open(o Options) (*Cache, error) {
 	c := &Cache{local: newLocal(o.LocalBytes), shared: newSolo()}
+	c.watchers.byName = map[string]map[*Watcher]struct{}{}
 	c.evictions = batch.Queue[*eviction]{Run: c.evict, MaxSize: maxBatch, Patience: time.Millisecond, Lanes: 4}
 	if o.Redis != "" {
 		r, err := openRemote(o, c)
@@ -106,6 +108,9 @@ func (c *Cache) Close() { c.shared.close() }
 
 // Reachable reports whether a write can expect to be fenced.
 func (c *Cache) Reachable() bool { return c.shared.reachable() }
+
+// Away reports whether Redis is out of reach at this moment.
+func (c *Cache) Away() bool { return c.shared.status() == "down" }
 
 // A Table is a set of entries that can be dropped in one step, by fencing or
 // evicting the table's own name.
@@ -137,11 +142,12 @@ func (c *Cache) drop(names []string) {
 			t.(*Table).generation.Add(1)
 		}
 	}
+	c.watchers.notify(names)
 }
 
 func (c *Cache) dropAll() {
-	for _, t := range c.tables.Range {
-		t.(*Table).generation.Add(1)
+	for name := range c.tables.Range {
+		c.drop([]string{name.(string)})
 	}
 }
 

@@ -5,6 +5,7 @@ package database
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/throughline/throughline/schema"
@@ -24,6 +25,8 @@ type DB interface {
 	// the key cannot be of its columns' types. The database decides what is
 	// equal, so several keys may find one row.
 	Load(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error)
+	// List returns a page of the rows that an index holds, in its order.
+	List(ctx context.Context, page Page) ([]schema.Row, error)
 	// LoadSQL returns the statement that Load runs, for people to read.
 	LoadSQL(index *schema.Index) string
 	// Begin starts a transaction whose statements see the latest committed rows
@@ -32,6 +35,28 @@ type DB interface {
 	// that is left idle for long. ctx ending does not end the transaction.
 	Begin(ctx context.Context, lockWait time.Duration) (Tx, error)
 	Close() error
+}
+
+// A Page is a stretch of an index.
+type Page struct {
+	Index     *schema.Index
+	After     schema.Row // a key; empty for the start
+	Limit     int
+	ExpiredBy time.Time // unless zero, only rows whose Expiry is no later
+}
+
+// Clauses returns a query's end for p. column renders a column as the index
+// orders it, and after the i'th part of After. expired is ExpiredBy's condition.
+func (p Page) Clauses(column, after func(i int, c *schema.Column) string, expired func(*schema.Column) string) string {
+	columns := List(p.Index.Columns, ", ", column)
+	where := List(p.Index.Columns, " AND ", func(i int, c *schema.Column) string { return column(i, c) + " IS NOT NULL" })
+	if p.After != "" {
+		where += " AND (" + columns + ") > (" + List(p.Index.Columns, ", ", after) + ")"
+	}
+	if !p.ExpiredBy.IsZero() {
+		where += " AND " + expired(p.Index.Table.Expiry)
+	}
+	return fmt.Sprintf(" WHERE %s ORDER BY %s LIMIT %d", where, columns, p.Limit)
 }
 
 // A Tx is a transaction, for one goroutine. After an error only Rollback is of use.

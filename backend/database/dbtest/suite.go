@@ -38,7 +38,7 @@ type Refusal struct{ Type, In string }
 func Run(t *testing.T, d Dialect) {
 	for name, test := range map[string]func(*testing.T){
 		"values": d.values, "refusals": d.refusals, "keys": d.keys, "batches": d.batches, "constraints": d.constraints,
-		"generated ids": d.generatedIDs, "triggers": d.triggers, "locks": d.locks, "catalog": d.catalog,
+		"generated ids": d.generatedIDs, "triggers": d.triggers, "locks": d.locks, "catalog": d.catalog, "pages": d.pages,
 	} {
 		t.Run(name, test)
 	}
@@ -262,6 +262,30 @@ func (d Dialect) catalog(t *testing.T) {
 	} {
 		if fact[0] != fact[1] {
 			t.Errorf("got %s, want %s", fact[0], fact[1])
+		}
+	}
+}
+
+func (d Dialect) pages(t *testing.T) {
+	db := d.Open(t, "CREATE TABLE t (a integer, b varchar(9), u integer UNIQUE, until timestamp NULL, PRIMARY KEY (a, b))",
+		`INSERT INTO t VALUES (10, 'x', 1, '2020-01-01 12:00:00'), (2, 'y', NULL, '2020-01-01 12:00:02'), (2, 'x', 0, NULL)`)
+	x := Describe(t, db, "t")
+	x.Expiry = x.Columns[3]
+	for want, page := range map[string]database.Page{
+		"2x 2y":  {Index: x.Primary, Limit: 2},
+		"2y 10x": {Index: x.Primary, Limit: 9, After: Row("2", "x")},
+		"":       {Index: x.Primary, Limit: 9, After: Row("10", "x")},
+		"2x 10x": {Index: x.Unique[0], Limit: 9},
+		"10x":    {Index: x.Primary, Limit: 9, After: Row("1", "x"), ExpiredBy: time.Date(2020, 1, 1, 12, 0, 1, 0, time.UTC)},
+	} {
+		rows, err := db.List(t.Context(), page)
+		Check(t, err)
+		var got []string
+		for _, row := range rows {
+			got = append(got, row.At(0).Text+row.At(1).Text)
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/jmoiron/sqlx"
 	"github.com/lib/pq"
@@ -85,6 +86,30 @@ func (db *DB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) 
 			}
 		}
 		return err
+	})
+	return rows, classify(err)
+}
+
+// List implements database.DB.
+func (db *DB) List(ctx context.Context, page database.Page) (rows []schema.Row, err error) {
+	of, key := page.Index.Table, page.Index.Columns
+	t := db.table(of)
+	var args []any
+	if page.After != "" {
+		args = t.arrays(key, []schema.Row{page.After})
+	}
+	query := "SELECT 0, " + t.outputs(of) + " FROM " + t.name + " t" + page.Clauses(
+		func(_ int, c *schema.Column) string { return "t." + database.Quote(c.Name) },
+		func(i int, c *schema.Column) string {
+			return "(SELECT " + t.input(i, c) + " FROM " + unnest(len(key)) + ")"
+		},
+		func(c *schema.Column) string {
+			args = append(args, page.ExpiredBy.UTC().Format(time.RFC3339Nano))
+			return fmt.Sprintf("t.%s <= $%d::%s", database.Quote(c.Name), len(args), t.columns[c.Name].base)
+		})
+	err = db.read(ctx, func(c conn) error {
+		rows = nil
+		return t.query(ctx, c, of, query, args, func(_ int, row schema.Row) { rows = append(rows, row) })
 	})
 	return rows, classify(err)
 }

@@ -118,6 +118,39 @@ func (db *DB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) 
 	return rows, err
 }
 
+// List implements database.DB.
+func (db *DB) List(ctx context.Context, page database.Page) (rows []schema.Row, err error) {
+	of := page.Index.Table
+	t := db.table(of)
+	var args []any
+	query := "SELECT " + outputs(of) + " FROM " + database.Quote(of.Name) + page.Clauses(
+		func(_ int, c *schema.Column) string { return t.collated(page.Index, c) },
+		func(i int, c *schema.Column) string {
+			args = append(args, t.columns[c.Name].appendSpellings(nil, page.After.At(i))[0])
+			return "?"
+		},
+		func(c *schema.Column) string {
+			args = append(args, page.ExpiredBy.UTC().Format(timeLayouts[0]))
+			return "julianday(" + database.Quote(c.Name) + ") <= julianday(?)"
+		})
+	err = db.read(ctx, func(c *sqlx.Conn) error {
+		results, err := c.QueryxContext(ctx, query, args...)
+		if err != nil {
+			return err
+		}
+		return t.scanner(of).Each(results, func(_ int, row schema.Row) { rows = append(rows, row) })
+	})
+	return rows, err
+}
+
+func (t *table) scanner(of *schema.Table) *database.Scanner {
+	decoders := make([]database.Decoder, len(of.Columns))
+	for i, column := range of.Columns {
+		decoders[i] = t.columns[column.Name].decode
+	}
+	return database.NewScanner(decoders)
+}
+
 func (db *DB) find(ctx context.Context, c *sqlx.Conn, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
 	t := db.table(index.Table)
 	// Lookups are short, and watching ctx would cost each of them a goroutine.
@@ -133,11 +166,7 @@ func (t *table) each(ctx context.Context, c *sqlx.Conn, of *schema.Table, query 
 		return nil, err
 	}
 	defer func() { _ = statement.Close() }()
-	decoders := make([]database.Decoder, len(of.Columns))
-	for i, column := range of.Columns {
-		decoders[i] = t.columns[column.Name].decode
-	}
-	scanner := database.NewScanner(decoders)
+	scanner := t.scanner(of)
 	rows := make([]schema.Row, n)
 	for i := range rows {
 		values, err := args(i)
@@ -163,11 +192,13 @@ func outputs(of *schema.Table) string {
 
 // match compares as the index does, with every way that the key may be stored.
 func (t *table) match(index *schema.Index) string {
-	collations := t.collations[database.IndexName(index)]
 	return database.List(index.Columns, " AND ", func(_ int, c *schema.Column) string {
-		return fmt.Sprintf("%s COLLATE %s IN (?%s)", database.Quote(c.Name), database.Quote(collations[c.Name]),
-			strings.Repeat(", ?", t.columns[c.Name].spellings()-1))
+		return t.collated(index, c) + " IN (?" + strings.Repeat(", ?", t.columns[c.Name].spellings()-1) + ")"
 	})
+}
+
+func (t *table) collated(index *schema.Index, c *schema.Column) string {
+	return database.Quote(c.Name) + " COLLATE " + database.Quote(t.collations[database.IndexName(index)][c.Name])
 }
 
 func (t *table) keyArgs(args []any, index *schema.Index, key schema.Row) []any {

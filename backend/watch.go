@@ -1,0 +1,110 @@
+package backend
+
+import (
+	"bytes"
+	"sync/atomic"
+	"time"
+
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/schema"
+)
+
+// A Watch is a key's row as it was read, and whether it has changed since.
+// Every Watch must be stopped.
+type Watch struct {
+	Key schema.Key
+	Result
+
+	watcher *cache.Watcher
+	timer   atomic.Pointer[time.Timer]
+	changed atomic.Bool
+	tell    func()
+}
+
+// Watch reads keys for WATCH. Tx.Unchanged gives the verdict.
+func (s *Store) Watch(keys []schema.Key) []*Watch {
+	s.cache.CatchUp() // the notice of an earlier write must not count
+	return s.watch(keys, func(int) {})
+}
+
+// Track reads keys for a client's own cache. It calls outdated with a key's index
+// once that copy must go: after a change, at the row's expiry, or after the
+// table's ttl. It may do so before it returns, or from any goroutine, where
+// outdated must not block.
+func (s *Store) Track(keys []schema.Key, outdated func(i int)) []*Watch {
+	watches := s.watch(keys, outdated)
+	deaf := s.cache.Away()
+	for _, w := range watches {
+		t := w.Key.Mapping.Table
+		life := t.TTL
+		if !w.Row.Exists() {
+			life = t.MissingTTL
+		} else if at, ok := t.ExpiresAt(w.Row); ok {
+			life = min(life, time.Until(at))
+		}
+		if deaf || !t.Cache {
+			w.end()
+		} else if !w.changed.Load() {
+			w.timer.Store(time.AfterFunc(life, w.end))
+		}
+	}
+	return watches
+}
+
+func (s *Store) watch(keys []schema.Key, changed func(i int)) []*Watch {
+	watches := make([]*Watch, len(keys))
+	for i, key := range keys {
+		key.ID = bytes.Clone(key.ID)
+		w := &Watch{Key: key, tell: func() { changed(i) }}
+		w.watcher, watches[i] = s.cache.Watcher(w.notice), w
+	}
+	for i, result := range s.read(keys, watches) {
+		watches[i].Result = result
+	}
+	return watches
+}
+
+func (w *Watch) notice() {
+	w.changed.Store(true)
+	w.Stop()
+	w.tell()
+}
+
+// end acts as a notice would, unless there has been one.
+func (w *Watch) end() {
+	if w.watcher.Stop() {
+		w.notice()
+	}
+}
+
+// Stop ends the watch.
+func (w *Watch) Stop() {
+	w.watcher.Stop()
+	if timer := w.timer.Load(); timer != nil {
+		timer.Stop()
+	}
+}
+
+// Unchanged reports whether no watched row has been written since it was read.
+// The watches' keys must be among the Write's. Of plain SQL writes it sees those
+// that left a different value.
+func (tx *Tx) Unchanged(watches []*Watch) (bool, error) {
+	if len(watches) > 0 {
+		// The rows are locked, so whoever wrote them has sent a notice by now.
+		tx.store.cache.CatchUp()
+	}
+	for _, w := range watches {
+		if w.Err != nil || w.changed.Load() {
+			return false, nil
+		}
+		row, err := tx.Get(w.Key)
+		if err != nil {
+			return false, err
+		}
+		if tx.store.indexes[w.Key.Mapping.Index].exposed(row) != w.Row {
+			tx.Evict(w.Key, row) // or the client's next try would read the same old copy
+			return false, nil
+		}
+	}
+	return true, nil
+}
