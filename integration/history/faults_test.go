@@ -146,11 +146,12 @@ func restartDatabase(r *run, _ *node, meanwhile func()) bool {
 	return true
 }
 
-func loseCommitReply(_ *run, victim *node, meanwhile func()) bool {
+func loseCommitReply(r *run, victim *node, meanwhile func()) bool {
 	held, release := victim.toDatabase.HoldReplyTo("COMMIT")
 	defer release()
 	select {
 	case <-held:
+		r.sleep(50 * time.Millisecond) // committed and not invalidated: only the fence protects readers
 		victim.toDatabase.Cut()
 		victim.toDatabase.Restore()
 	case <-time.After(2 * time.Second): // the other fault keeps it from writing

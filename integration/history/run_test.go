@@ -63,7 +63,8 @@ func (s setup) check(t testing.TB) {
 		}
 	}
 
-	stored := r.stored(0)
+	stored, err := r.stored(0)
+	harness.Check(t, err)
 	for id, want := range r.settled {
 		if stored[id] != want {
 			t.Errorf("row %d was %v after its last write, and is now %v", id, want, stored[id])
@@ -93,7 +94,7 @@ func (r *run) runSegment() {
 	for _, op := range ops {
 		if op.Kind.Writes() {
 			r.writes[op.Outcome]++
-		} else {
+		} else if op.Kind != Stored {
 			r.reads[op.Outcome]++
 		}
 	}
@@ -103,14 +104,14 @@ func (r *run) runSegment() {
 		r.t.Fatalf("no write was acknowledged in %d segments", maxIdle)
 	}
 
-	call, stored := Now(), r.stored(seg.firstRow)
-	for i := range rowsPerSegment {
-		id := seg.firstRow + i
-		ops = append(ops, Op{Client: -1, Row: id, Kind: Stored, Result: stored[id], Call: call, Return: Now()})
+	final, err := r.look(seg)
+	harness.Check(r.t, err)
+	for i, op := range final {
 		if seg.doubts[i].Load() == 0 {
-			r.settled[id] = stored[id]
+			r.settled[op.Row] = op.Result
 		}
 	}
+	ops = append(ops, final...)
 
 	promise, names := Linearizable, []string{}
 	for _, f := range faults {
@@ -139,10 +140,11 @@ func (r *run) record(seg *segment, during func()) []Op {
 			})
 		}
 	}
+	var ops []Op
+	running.Go(func() error { ops = r.witness(seg); return nil })
 	during()
 	seg.over.Store(true)
 	harness.Check(r.t, running.Wait())
-	var ops []Op
 	for _, c := range clients {
 		ops, r.trips = append(ops, c.ops...), r.trips+c.trips
 	}
@@ -172,19 +174,46 @@ func (r *run) strike() (faults []fault) {
 	return faults
 }
 
+// witness keeps reading the segment's rows from the database itself. A commit
+// that it has seen must be in every later read, even before its writer's reply.
+func (r *run) witness(seg *segment) (ops []Op) {
+	for !seg.over.Load() {
+		seen, _ := r.look(seg) // nothing while the database restarts
+		ops = append(ops, seen...)
+		time.Sleep(time.Millisecond)
+	}
+	return ops
+}
+
+func (r *run) look(seg *segment) (ops []Op, err error) {
+	call := Now()
+	rows, err := r.stored(seg.firstRow)
+	if err != nil {
+		return nil, err
+	}
+	returned := Now()
+	for id := seg.firstRow; id < seg.firstRow+rowsPerSegment; id++ {
+		ops = append(ops, Op{Client: -1, Row: id, Kind: Stored, Result: rows[id], Call: call, Return: returned})
+	}
+	return ops, nil
+}
+
 // stored reads rows from the database itself, from this id on.
-func (r *run) stored(from int) map[int]Row {
+func (r *run) stored(from int) (map[int]Row, error) {
 	result, err := r.db.Query(fmt.Sprint("SELECT id, name, coalesce(email, ''), visits FROM users WHERE id >= ", from))
-	harness.Check(r.t, err)
+	if err != nil {
+		return nil, err
+	}
 	defer result.Close()
 	rows := map[int]Row{}
 	for result.Next() {
 		id, row := 0, Row{Exists: true}
-		harness.Check(r.t, result.Scan(&id, &row.Name, &row.Email, &row.Count))
+		if err := result.Scan(&id, &row.Name, &row.Email, &row.Count); err != nil {
+			return nil, err
+		}
 		rows[id] = row
 	}
-	harness.Check(r.t, result.Err())
-	return rows
+	return rows, result.Err()
 }
 
 func (r *run) summarize(start time.Time) {
@@ -193,7 +222,7 @@ func (r *run) summarize(start time.Time) {
 		faults += fmt.Sprintf(", %s %d", name, r.injected[name])
 	}
 	r.t.Logf(`%s, %d proxies, seed %d, %v (%v of it judging)
-operations %d answered, of %d round trips
+operations %d answered, in %d round trips (failed ones included)
 reads      %d answered, %d failed
 writes     %d acknowledged, %d refused, %d unknown
 served     %d local hits, %d Redis hits, %d misses

@@ -55,9 +55,7 @@ func postgres(t testing.TB) database {
 	// The process crashes and the machine does not, so a commit is durable once
 	// its log is written, without fsync.
 	server := testserver.StartPostgres(t, "synchronous_commit=on")
-	db := harness.PostgresOn(t, server, table)
-	db.SetMaxIdleConns(0) // a restart would break them
-	return database{db, server.Addr, func() { server.Kill(); server.Start() }}
+	return database{harness.PostgresOn(t, server, table), server.Addr, func() { server.Kill(); server.Start() }}
 }
 
 // A topology is running Redis servers, and their URL given an address for each.
