@@ -40,7 +40,7 @@ type role struct {
 }
 
 // roles are the clients of each proxy.
-var roles = []role{{1000, 0}, {1, 0}, {16, 10}, {2, 25}}
+var roles = []role{{64, 0}, {1, 0}, {16, 10}, {2, 25}}
 
 type client struct {
 	role
