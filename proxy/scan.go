@@ -1,0 +1,127 @@
+package proxy
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/throughline/throughline/proxy/resp"
+	"github.com/throughline/throughline/schema"
+)
+
+const (
+	errCursor replyError = "ERR invalid cursor"
+
+	defaultScanCount = 10
+	// maxPattern bounds the time that matching a page takes.
+	maxPattern = 4 << 10
+)
+
+type scanOptions struct {
+	pattern []byte
+	count   int
+	kind    []byte // nil for any type
+}
+
+func parseScanOptions(args [][]byte, typed bool) (scanOptions, error) {
+	o := scanOptions{pattern: everything, count: defaultScanCount}
+	for ; len(args) > 0; args = args[2:] {
+		switch {
+		case len(args) < 2:
+			return o, errSyntax
+		case is(args[0], "match"):
+			if o.pattern = args[1]; len(o.pattern) > maxPattern {
+				return o, errorf("a pattern can have at most %d bytes", maxPattern)
+			}
+		case is(args[0], "type") && typed:
+			o.kind = args[1]
+		case is(args[0], "count"):
+			n, ok := resp.ParseInt(args[1])
+			if !ok {
+				return o, errNotInteger
+			} else if n < 1 {
+				return o, errSyntax
+			}
+			o.count = int(n)
+		default:
+			return o, errSyntax
+		}
+	}
+	return o, nil
+}
+
+var everything = []byte("*")
+
+// parseCursor is as lenient as Redis, which takes a sign and an empty text.
+func parseCursor(arg []byte) (uint64, error) {
+	if len(arg) == 0 {
+		return 0, nil
+	}
+	digits := arg
+	if arg[0] == '+' || arg[0] == '-' {
+		digits = arg[1:]
+	}
+	cursor, err := strconv.ParseUint(string(digits), 10, 64)
+	if err != nil {
+		return 0, errCursor
+	}
+	if arg[0] == '-' {
+		cursor = -cursor
+	}
+	return cursor, nil
+}
+
+// scannedMapping returns the mapping that a SCAN's MATCH lies inside, or nil.
+func scannedMapping(s *schema.Schema, args [][]byte) *schema.Mapping {
+	var pattern []byte
+	for pair := range slices.Chunk(args[min(2, len(args)):], 2) {
+		if len(pair) == 2 && is(pair[0], "match") {
+			pattern = pair[1]
+		}
+	}
+	if pattern == nil || strings.HasPrefix(string(pattern), schema.ReservedPrefix) {
+		return nil
+	}
+	return s.Inside(pattern)
+}
+
+// scanRows answers a SCAN inside a mapping with one page of its table.
+func scanRows(c *call) error {
+	cursor, err := parseCursor(c.args[1])
+	if err != nil {
+		return err
+	}
+	o, err := parseScanOptions(c.args[2:], true)
+	if err != nil {
+		return err
+	}
+	server := c.conn.server
+	m := scannedMapping(server.schema, c.args)
+	var rows []schema.Row
+	var next uint64
+	if o.kind == nil || is(o.kind, typeName(m)) {
+		if rows, next, err = server.store.Scan(m, cursor, o.count); err != nil {
+			return err
+		}
+	}
+	var keys [][]byte
+	for _, row := range rows {
+		if key, ok := server.schema.KeyOf(m, row); ok && present(m, row) && globMatch(o.pattern, key) {
+			keys = append(keys, key)
+		}
+	}
+	c.Array(2)
+	c.Strings(strconv.FormatUint(next, 10))
+	return c.array(len(keys), func(i int) error {
+		c.Bytes(keys[i])
+		return nil
+	})
+}
+
+// typeName is what TYPE says of m's keys.
+func typeName(m *schema.Mapping) string {
+	if m.Value != nil {
+		return "string"
+	}
+	return "hash"
+}
