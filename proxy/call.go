@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"fmt"
 	"runtime/debug"
 
 	"github.com/throughline/throughline/backend"
@@ -27,6 +26,7 @@ type call struct {
 	// Scratch space, kept so that reads do not allocate.
 	json   []byte
 	values []schema.Value
+	fields []schema.Field
 }
 
 func (c *call) invoke() (err error) {
@@ -59,17 +59,32 @@ func (c *call) value(v schema.Value) {
 	}
 }
 
+// boolean replies with 1 or 0.
+func (c *call) boolean(b bool) {
+	if b {
+		c.Int(1)
+	} else {
+		c.Int(0)
+	}
+}
+
+// setColumn writes one column of the first key's row.
+func (c *call) setColumn(column *schema.Column, text string) error {
+	return c.tx.Set(c.keys[0], schema.Field{Column: column, Value: schema.ValueOf(text)})
+}
+
 // array replies with n elements. A short request can name a big value many
 // times, so the size is checked as the reply grows.
 func (c *call) array(n int, element func(i int) error) error {
 	c.Array(n)
-	start, limit := len(c.Buf), c.conn.server.limits.Output
+	start := len(c.Buf)
+	defer c.conn.guard.reply.Release()
 	for i := range n {
 		if err := element(i); err != nil {
 			return err
 		}
-		if len(c.Buf)-start > limit {
-			return fmt.Errorf("the reply would be over %d bytes; ask for less at a time", limit)
+		if err := c.conn.roomForReply(len(c.Buf) - start); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -35,7 +35,6 @@ const (
 	errGetKeysArity   replyError = "ERR Invalid number of arguments specified for command"
 	errGetKeysNone    replyError = "ERR The command has no key arguments"
 
-	errExpiry   replyError = "ERR a mapped key cannot expire: SET would store the value in the database for good; leave out EX, PX, EXAT or PXAT"
 	errInternal replyError = "ERR internal error; the server's log has the cause"
 )
 

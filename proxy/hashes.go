@@ -1,9 +1,16 @@
 package proxy
 
 import (
+	"math"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/throughline/throughline/schema"
+)
+
+const (
+	errOutOfRange replyError = "ERR value is out of range"
+	errCountRange replyError = "ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807"
 )
 
 // hash returns the mapping and row of the command's key, which must be a row key.
@@ -46,29 +53,160 @@ func hmget(c *call) error {
 	})
 }
 
-func hgetall(c *call) error {
+func hexists(c *call) error {
 	m, row, err := c.hash()
 	if err != nil {
 		return err
 	}
-	if !row.Exists() {
-		c.Map(0)
-		return nil
+	c.boolean(field(m, row, c.args[2]).Valid)
+	return nil
+}
+
+func hstrlen(c *call) error {
+	m, row, err := c.hash()
+	if err != nil {
+		return err
 	}
-	c.values = row.AppendValues(c.values[:0])
-	count := 0
-	for _, column := range m.Columns {
-		if c.values[column.Pos].Valid {
-			count++
-		}
+	c.Int(int64(len(field(m, row, c.args[2]).Text)))
+	return nil
+}
+
+// hashFields returns the exposed columns that are not NULL. They last until the next call.
+func (c *call) hashFields() ([]schema.Field, error) {
+	m, row, err := c.hash()
+	if err != nil || !row.Exists() {
+		return nil, err
 	}
-	c.Map(count)
+	c.values, c.fields = row.AppendValues(c.values[:0]), c.fields[:0]
 	for _, column := range m.Columns {
 		if v := c.values[column.Pos]; v.Valid {
-			c.Strings(column.Name, v.Text)
+			c.fields = append(c.fields, schema.Field{Column: column, Value: v})
+		}
+	}
+	return c.fields, nil
+}
+
+func hlen(c *call) error {
+	fields, err := c.hashFields()
+	c.Int(int64(len(fields)))
+	return err
+}
+
+func hgetall(c *call) error {
+	fields, err := c.hashFields()
+	c.Map(len(fields))
+	for _, f := range fields {
+		c.Strings(f.Column.Name, f.Value.Text)
+	}
+	return err
+}
+
+func hkeys(c *call) error {
+	fields, err := c.hashFields()
+	c.Array(len(fields))
+	for _, f := range fields {
+		c.Strings(f.Column.Name)
+	}
+	return err
+}
+
+func hvals(c *call) error {
+	fields, err := c.hashFields()
+	c.Array(len(fields))
+	for _, f := range fields {
+		c.Strings(f.Value.Text)
+	}
+	return err
+}
+
+func hrandfield(c *call) error {
+	if len(c.args) == 2 {
+		fields, err := c.hashFields()
+		if len(fields) == 0 {
+			c.Null()
+		} else {
+			c.Strings(fields[rand.IntN(len(fields))].Column.Name)
+		}
+		return err
+	}
+	count, err := c.integer(2)
+	withValues := len(c.args) == 4 && is(c.args[3], "withvalues")
+	switch {
+	case err != nil:
+		return err
+	case count == math.MinInt64:
+		return errCountRange
+	case len(c.args) > 3 && !withValues:
+		return errSyntax
+	case withValues && max(count, -count) > math.MaxInt64/2:
+		return errOutOfRange
+	}
+	fields, err := c.hashFields()
+	if err != nil {
+		return err
+	}
+	return c.sample(fields, int(count), withValues)
+}
+
+// sample replies with count distinct fields, or with -count that may repeat.
+func (c *call) sample(fields []schema.Field, count int, withValues bool) error {
+	n, repeats := min(count, len(fields)), count < 0 && len(fields) > 0
+	if repeats {
+		const framing = 16
+		longest := 0
+		for _, f := range fields {
+			size := len(f.Column.Name)
+			if withValues {
+				size += len(f.Value.Text) + framing
+			}
+			longest = max(longest, size+framing)
+		}
+		if limit := c.conn.server.limits.Request; -count > limit/longest {
+			return errorf("the reply could be over %d bytes; ask for fewer fields", limit)
+		}
+		n = -count
+	}
+	n = max(n, 0)
+	rand.Shuffle(len(fields), func(i, j int) { fields[i], fields[j] = fields[j], fields[i] })
+	if withValues && !c.RESP3 {
+		c.Array(2 * n)
+	} else {
+		c.Array(n)
+	}
+	for i := range n {
+		if repeats {
+			i = rand.IntN(len(fields))
+		}
+		if withValues && c.RESP3 {
+			c.Array(2)
+		}
+		if c.Strings(fields[i].Column.Name); withValues {
+			c.Strings(fields[i].Value.Text)
 		}
 	}
 	return nil
+}
+
+// namedColumn returns the column that a write to one field names.
+func (c *call) namedColumn() (*schema.Column, error) {
+	m := c.keys[0].Mapping
+	if m.Value != nil {
+		return nil, errWrongType
+	}
+	return m.Column(string(c.args[2]))
+}
+
+func hsetnx(c *call) error {
+	column, err := c.namedColumn()
+	if err != nil {
+		return err
+	}
+	if row, err := c.row(0); err != nil || row.At(column.Pos).Valid {
+		c.Int(0)
+		return err
+	}
+	c.Int(1)
+	return c.setColumn(column, string(c.args[3]))
 }
 
 // withField gives the named column a value in fields. A column's last value wins.
@@ -82,27 +220,38 @@ func withField(fields []schema.Field, m *schema.Mapping, name []byte, v schema.V
 }
 
 func hset(c *call) error {
+	added, err := c.setFields()
+	c.Int(added)
+	return err
+}
+
+func hmset(c *call) error {
+	_, err := c.setFields()
+	c.OK()
+	return err
+}
+
+// setFields writes the pairs after the key, and counts the columns that were NULL.
+func (c *call) setFields() (added int64, err error) {
 	if len(c.args)%2 != 0 {
-		return arityError(c.command)
+		return 0, arityError(c.command)
 	}
 	m, row, err := c.hash()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	var fields []schema.Field
 	for pair := range slices.Chunk(c.args[2:], 2) {
 		if fields, err = withField(fields, m, pair[0], schema.ValueOf(string(pair[1]))); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	var added int64
 	for _, f := range fields {
 		if !row.At(f.Column.Pos).Valid {
 			added++
 		}
 	}
-	c.Int(added)
-	return c.tx.Set(c.keys[0], fields...)
+	return added, c.tx.Set(c.keys[0], fields...)
 }
 
 func hdel(c *call) error {
@@ -123,20 +272,4 @@ func hdel(c *call) error {
 		return nil // Set would insert an absent row
 	}
 	return c.tx.Set(c.keys[0], fields...)
-}
-
-func hincrby(c *call) error {
-	delta, err := c.integer(3)
-	if err != nil {
-		return err
-	}
-	m, _, err := c.hash()
-	if err != nil {
-		return err
-	}
-	column, err := m.Column(string(c.args[2]))
-	if err != nil {
-		return err
-	}
-	return c.add(column, delta, errHashNotInteger)
 }

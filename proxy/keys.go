@@ -40,10 +40,8 @@ func keyType(c *call) error {
 		return err
 	case !found:
 		c.Status("none")
-	case c.keys[0].Mapping.Value != nil:
-		c.Status("string")
 	default:
-		c.Status("hash")
+		c.Status(typeName(c.keys[0].Mapping))
 	}
 	return nil
 }

@@ -106,7 +106,7 @@ func scanRows(c *call) error {
 	}
 	var keys [][]byte
 	for _, row := range rows {
-		if key, ok := server.schema.KeyOf(m, row); ok && present(m, row) && globMatch(o.pattern, key) {
+		if key, ok := server.schema.KeyOf(m, row); ok && present(m, row) && globMatch(o.pattern, key) && c.conn.maySee(key) {
 			keys = append(keys, key)
 		}
 	}
@@ -116,6 +116,31 @@ func scanRows(c *call) error {
 		c.Bytes(keys[i])
 		return nil
 	})
+}
+
+// hscan gives all fields at once, as Redis does for a small hash.
+func hscan(c *call) error {
+	if _, err := parseCursor(c.args[2]); err != nil {
+		return err
+	}
+	fields, err := c.hashFields()
+	if err != nil {
+		return err
+	}
+	if len(fields) > 0 { // Redis reads the options only then
+		o, err := parseScanOptions(c.args[3:], false)
+		if err != nil {
+			return err
+		}
+		fields = slices.DeleteFunc(fields, func(f schema.Field) bool { return !globMatch(o.pattern, []byte(f.Column.Name)) })
+	}
+	c.Array(2)
+	c.Strings("0")
+	c.Array(2 * len(fields))
+	for _, f := range fields {
+		c.Strings(f.Column.Name, f.Value.Text)
+	}
+	return nil
 }
 
 // typeName is what TYPE says of m's keys.

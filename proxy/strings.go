@@ -1,12 +1,13 @@
 package proxy
 
 import (
-	"math"
-	"strconv"
+	"slices"
 
-	"github.com/throughline/throughline/proxy/resp"
 	"github.com/throughline/throughline/schema"
 )
+
+// This file holds the commands that take a string whole. They suit a row key
+// too, whose string is its JSON.
 
 func get(c *call) error { return c.getString(0) }
 
@@ -31,35 +32,59 @@ func (c *call) getString(i int) error {
 	return nil
 }
 
-// setString is the inverse of getString.
-func (c *call) setString(i int, text []byte) error {
+// setString is the inverse of getString, and gives the key its next life.
+func (c *call) setString(i int, text []byte, next life) error {
 	key := c.keys[i]
-	if column := key.Mapping.Value; column != nil {
-		return c.tx.Set(key, schema.Field{Column: column, Value: schema.ValueOf(string(text))})
-	}
-	fields, err := key.Mapping.ParseJSON(text)
-	if err != nil {
+	m := key.Mapping
+	var fields []schema.Field
+	var err error
+	if m.Value != nil {
+		fields = []schema.Field{{Column: m.Value, Value: schema.ValueOf(string(text))}}
+	} else if fields, err = m.ParseJSON(text); err != nil {
 		return err
+	}
+	if next.timed {
+		return c.setUntil(key, next.until, fields...)
+	}
+	// A time that the value itself holds is meant, and must not be cleared.
+	expiry := m.Table.Expiry
+	if m.Expires == schema.ExpiresColumn && !next.keep &&
+		!slices.ContainsFunc(fields, func(f schema.Field) bool { return f.Column == expiry }) {
+		row, err := c.row(i)
+		if err != nil {
+			return err
+		}
+		if expiry.Nullable || row.Exists() { // otherwise the column's default decides
+			fields = append(fields, schema.Field{Column: expiry})
+		}
 	}
 	return c.tx.Set(key, fields...)
 }
 
-type setOptions struct{ nx, xx, get, keepTTL, expires bool }
+// stringOptions are the options of SET and GETEX.
+type stringOptions struct {
+	nx, xx, get, keepTTL, persist bool
 
-func parseSetOptions(args [][]byte) (o setOptions, err error) {
+	unit timeUnit // of time; zero without one
+	time []byte
+}
+
+func parseStringOptions(args [][]byte, forSet bool) (o stringOptions, err error) {
 	for i := 0; i < len(args); i++ {
-		switch arg := args[i]; {
-		case is(arg, "nx") && !o.xx:
+		switch arg, unit := args[i], unitNamed(args[i]); {
+		case forSet && is(arg, "nx") && !o.xx:
 			o.nx = true
-		case is(arg, "xx") && !o.nx:
+		case forSet && is(arg, "xx") && !o.nx:
 			o.xx = true
-		case is(arg, "get"):
+		case forSet && is(arg, "get"):
 			o.get = true
-		case is(arg, "keepttl") && !o.expires:
+		case forSet && is(arg, "keepttl") && o.unit == 0:
 			o.keepTTL = true
-		case (is(arg, "ex") || is(arg, "px") || is(arg, "exat") || is(arg, "pxat")) && !o.keepTTL && i+1 < len(args):
-			o.expires = true
+		case !forSet && is(arg, "persist") && o.unit == 0:
+			o.persist = true
+		case unit != 0 && (o.unit == 0 || o.unit == unit) && !o.keepTTL && !o.persist && i+1 < len(args):
 			i++
+			o.unit, o.time = unit, args[i]
 		default:
 			return o, errSyntax
 		}
@@ -68,12 +93,23 @@ func parseSetOptions(args [][]byte) (o setOptions, err error) {
 }
 
 func set(c *call) error {
-	o, err := parseSetOptions(c.args[3:])
+	o, err := parseStringOptions(c.args[3:], true)
 	if err != nil {
 		return err
 	}
-	if o.expires {
-		return errExpiry
+	return c.set(c.args[2], o)
+}
+
+func getset(c *call) error { return c.set(c.args[2], stringOptions{get: true}) }
+
+func setex(unit timeUnit) handler {
+	return func(c *call) error { return c.set(c.args[3], stringOptions{unit: unit, time: c.args[2]}) }
+}
+
+func (c *call) set(text []byte, o stringOptions) error {
+	next, err := c.life(o)
+	if err != nil {
+		return err
 	}
 	allowed := true
 	if o.nx || o.xx {
@@ -94,68 +130,67 @@ func set(c *call) error {
 	if err != nil || !allowed {
 		return err
 	}
-	return c.setString(0, c.args[2])
+	return c.setString(0, text, next)
 }
 
 func mset(c *call) error {
+	c.OK()
+	return c.setPairs()
+}
+
+// msetnx is SETNX too.
+func msetnx(c *call) error {
 	for i := range c.keys {
-		if err := c.setString(i, c.args[2+2*i]); err != nil {
+		if found, err := c.exists(i); err != nil || found {
+			c.Int(0)
 			return err
 		}
 	}
-	c.OK()
+	c.Int(1)
+	return c.setPairs()
+}
+
+func (c *call) setPairs() error {
+	for i := range c.keys {
+		if err := c.setString(i, c.args[2+2*i], life{}); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
-func incr(c *call) error { return c.addToString(1) }
+func getdel(c *call) error {
+	if err := c.getString(0); err != nil {
+		return err
+	}
+	_, err := c.tx.Delete(c.keys[0])
+	return err
+}
 
-func decr(c *call) error { return c.addToString(-1) }
-
-func incrby(c *call) error {
-	delta, err := c.integer(2)
+func getex(c *call) error {
+	o, err := parseStringOptions(c.args[2:], false)
 	if err != nil {
 		return err
 	}
-	return c.addToString(delta)
-}
-
-func decrby(c *call) error {
-	delta, err := c.integer(2)
-	if err != nil {
-		return err
-	}
-	if delta == math.MinInt64 {
-		return errDecrOverflow
-	}
-	return c.addToString(-delta)
-}
-
-func (c *call) addToString(delta int64) error {
-	column := c.keys[0].Mapping.Value
-	if column == nil {
-		return errWrongType
-	}
-	return c.add(column, delta, errNotInteger)
-}
-
-// add adds delta to a column of the locked row, and replies with the sum. NULL
-// counts as 0.
-func (c *call) add(column *schema.Column, delta int64, notInteger error) error {
-	row, err := c.row(0)
-	if err != nil {
-		return err
-	}
-	var old int64
-	if v := row.At(column.Pos); v.Valid {
-		var ok bool
-		if old, ok = resp.ParseInt(v.Text); !ok {
-			return notInteger
+	if o.unit != 0 {
+		if err := mayExpire(c.keys[0].Mapping); err != nil {
+			return err
 		}
 	}
-	sum := old + delta
-	if (sum < old) != (delta < 0) {
-		return errOverflow
+	if found, err := c.exists(0); err != nil || !found {
+		c.Null() // Redis reads the time only if there is a key
+		return err
 	}
-	c.Int(sum)
-	return c.tx.Set(c.keys[0], schema.Field{Column: column, Value: schema.ValueOf(strconv.FormatInt(sum, 10))})
+	next, err := c.life(o)
+	if err != nil {
+		return err
+	}
+	switch err = c.getString(0); {
+	case err != nil:
+	case next.timed:
+		err = c.expireAt(next.until)
+	case o.persist:
+		_, err = c.persist()
+	}
+	return err
 }

@@ -1,0 +1,176 @@
+package proxy
+
+import (
+	"math"
+	"math/big"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/throughline/throughline/proxy/resp"
+	"github.com/throughline/throughline/schema"
+)
+
+const (
+	errNotFloat     replyError = "ERR value is not a valid float"
+	errHashNotFloat replyError = "ERR hash value is not a float"
+	errInfinite     replyError = "ERR value is NaN or Infinity"
+	errInfiniteSum  replyError = "ERR increment would produce NaN or Infinity"
+)
+
+func incr(c *call) error { return c.addToString(1) }
+
+func decr(c *call) error { return c.addToString(-1) }
+
+func incrby(c *call) error {
+	delta, err := c.integer(2)
+	if err != nil {
+		return err
+	}
+	return c.addToString(delta)
+}
+
+func decrby(c *call) error {
+	delta, err := c.integer(2)
+	if err != nil {
+		return err
+	}
+	if delta == math.MinInt64 {
+		return errDecrOverflow
+	}
+	return c.addToString(-delta)
+}
+
+func (c *call) addToString(delta int64) error {
+	column := c.keys[0].Mapping.Value
+	if column == nil {
+		return errWrongType
+	}
+	return c.add(column, delta, errNotInteger)
+}
+
+// add adds delta to a column of the locked row, and replies with the sum. NULL
+// counts as 0.
+func (c *call) add(column *schema.Column, delta int64, notInteger error) error {
+	row, err := c.row(0)
+	if err != nil {
+		return err
+	}
+	var old int64
+	if v := row.At(column.Pos); v.Valid {
+		var ok bool
+		if old, ok = resp.ParseInt(v.Text); !ok {
+			return notInteger
+		}
+	}
+	sum := old + delta
+	if (sum < old) != (delta < 0) {
+		return errOverflow
+	}
+	c.Int(sum)
+	return c.setColumn(column, strconv.FormatInt(sum, 10))
+}
+
+func hincrby(c *call) error {
+	delta, err := c.integer(3)
+	if err != nil {
+		return err
+	}
+	column, err := c.namedColumn()
+	if err != nil {
+		return err
+	}
+	return c.add(column, delta, errHashNotInteger)
+}
+
+func incrbyfloat(c *call) error {
+	column := c.keys[0].Mapping.Value
+	if column == nil {
+		return errWrongType
+	}
+	delta, ok := parseFloat(string(c.args[2]))
+	if !ok {
+		return errNotFloat
+	}
+	return c.addFloat(column, delta, errNotFloat)
+}
+
+func hincrbyfloat(c *call) error {
+	delta, ok := parseFloat(string(c.args[3]))
+	if !ok {
+		return errNotFloat
+	} else if delta == nil {
+		return errInfinite
+	}
+	column, err := c.namedColumn()
+	if err != nil {
+		return err
+	}
+	return c.addFloat(column, delta, errHashNotFloat)
+}
+
+// addFloat replies with the sum as the database has stored it, perhaps rounded.
+func (c *call) addFloat(column *schema.Column, delta *big.Rat, notFloat error) error {
+	row, err := c.row(0)
+	if err != nil {
+		return err
+	}
+	old := new(big.Rat)
+	if v := row.At(column.Pos); v.Valid {
+		var ok bool
+		if old, ok = parseFloat(v.Text); !ok {
+			return notFloat
+		}
+	}
+	if old == nil || delta == nil {
+		return errInfiniteSum
+	}
+	sum := longDouble(old)
+	if sum.Add(sum, longDouble(delta)).MantExp(nil) > maxExponent {
+		return errInfiniteSum
+	}
+	var text string
+	if k := column.Kind; k == schema.Int || k == schema.Decimal || k == schema.Float {
+		exact := old.Add(old, delta)
+		digits, _ := exact.FloatPrec()
+		text = exact.FloatString(digits)
+	} else if text = strings.TrimSuffix(strings.TrimRight(sum.Text('f', 17), "0"), "."); text == "-0" {
+		text = "0"
+	}
+	if err := c.setColumn(column, text); err != nil {
+		return err
+	}
+	row, err = c.row(0)
+	c.value(row.At(column.Pos))
+	return err
+}
+
+// Redis adds in C's long double, which has this shape on x86-64.
+const (
+	mantissaBits = 64
+	minExponent  = -16445
+	maxExponent  = 16384
+	maxFloatText = 5 << 10
+)
+
+func longDouble(x *big.Rat) *big.Float { return new(big.Float).SetPrec(mantissaBits).SetRat(x) }
+
+var (
+	finiteFloat   = regexp.MustCompile(`(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?0*\d{1,4})?|0x([\da-f]+\.?[\da-f]*|\.[\da-f]+)(p[+-]?0*\d{1,5})?)$`)
+	infiniteFloat = regexp.MustCompile(`(?i)^[+-]?inf(inity)?$`)
+)
+
+// parseFloat takes what Redis does, and keeps it exact. An infinity is nil.
+func parseFloat(text string) (x *big.Rat, ok bool) {
+	if len(text) >= maxFloatText {
+		return nil, false
+	}
+	if !finiteFloat.MatchString(text) {
+		return nil, infiniteFloat.MatchString(text)
+	}
+	if x, ok = new(big.Rat).SetString(text); !ok {
+		return nil, false
+	}
+	exponent := longDouble(x).MantExp(nil)
+	return x, minExponent <= exponent && exponent <= maxExponent
+}
