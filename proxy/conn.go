@@ -26,6 +26,8 @@ type conn struct {
 	in     *resp.Reader
 	out    resp.Writer // whole replies that the outbox has not been given
 	outbox *resp.Outbox
+	login  login
+	guard  guard
 	ended  bool // no further command may run
 
 	run     run

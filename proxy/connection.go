@@ -30,6 +30,7 @@ func quit(c *call) error {
 
 func reset(c *call) error {
 	c.conn.update(func(cl *client) { *cl = client{libName: cl.libName, libVersion: cl.libVersion} })
+	c.conn.logOut()
 	c.Status("RESET")
 	return nil
 }
@@ -44,24 +45,6 @@ func selectDB(c *call) error {
 	}
 	c.conn.update(func(cl *client) { cl.db = db })
 	c.OK()
-	return nil
-}
-
-func auth(c *call) error {
-	switch len(c.args) {
-	case 2:
-		return errNoPassword
-	case 3:
-		return c.done(authenticate(c.args[1]))
-	}
-	return errSyntax
-}
-
-// authenticate acts as a Redis without passwords: the default user needs none.
-func authenticate(user []byte) error {
-	if string(user) != "default" {
-		return errWrongPass
-	}
 	return nil
 }
 
@@ -81,7 +64,7 @@ func hello(c *call) error {
 		var err error
 		switch rest := c.args[i:]; {
 		case is(rest[0], "auth") && len(rest) >= 3:
-			err = authenticate(rest[1])
+			err = c.conn.authenticate(rest[1], rest[2])
 			i += 3
 		case is(rest[0], "setname") && len(rest) >= 2:
 			next.name, err = label(rest[1], errClientName)
@@ -92,6 +75,9 @@ func hello(c *call) error {
 		if err != nil {
 			return err
 		}
+	}
+	if c.conn.user() == nil {
+		return errHelloNoAuth
 	}
 	c.conn.update(func(cl *client) { *cl = next })
 	c.Map(7)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/throughline/throughline/backend"
 	"github.com/throughline/throughline/backend/database/sqlite"
+	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/proxy/resp"
 	"github.com/throughline/throughline/schema"
 )
@@ -54,6 +55,18 @@ func check(t testing.TB, err error) {
 
 func start(t testing.TB, adjust ...func(*Server)) *fixture {
 	t.Helper()
+	return startWith(t, Options{}, adjust...)
+}
+
+// startWithRedis is start with a real Redis, for unmapped keys and as the shared tier.
+func startWithRedis(t testing.TB, adjust ...func(*Server)) (*fixture, *testserver.Redis) {
+	t.Helper()
+	redis := testserver.StartRedis(t)
+	return startWith(t, Options{Redis: redis.URL}, adjust...), redis
+}
+
+func startWith(t testing.TB, o Options, adjust ...func(*Server)) *fixture {
+	t.Helper()
 	file := filepath.Join(t.TempDir(), "test.db")
 	direct, err := sql.Open("sqlite", file+"?_pragma=busy_timeout(5000)")
 	check(t, err)
@@ -69,11 +82,12 @@ func start(t testing.TB, adjust ...func(*Server)) *fixture {
 	bound, err := config.Bind(t.Context(), db)
 	check(t, err)
 	log := slog.New(slog.DiscardHandler)
-	store, err := backend.Open(db, bound, backend.Options{LocalCache: config.LocalCache, Timeout: time.Minute, Log: log})
+	store, err := backend.Open(db, bound, backend.Options{Redis: o.Redis, LocalCache: config.LocalCache, Timeout: time.Minute, Log: log})
 	check(t, err)
 	t.Cleanup(store.Close)
 
-	server := New(store, bound, Options{Version: "1.2.3", Log: log})
+	o.Version, o.Log = "1.2.3", log
+	server := New(store, bound, o)
 	for _, f := range adjust {
 		f(server)
 	}

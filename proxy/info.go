@@ -40,7 +40,7 @@ func (c *conn) infoSections() []infoSection {
 			infoField("tcp_port", port),
 			infoField("uptime_in_seconds", int(time.Since(s.started).Seconds())),
 		}},
-		{"Clients", []string{infoField("connected_clients", len(s.connections())), infoField("maxclients", s.maxConns)}},
+		{"Clients", []string{infoField("connected_clients", len(s.connections())), infoField("maxclients", s.limits.Connections)}},
 		{"Memory", []string{infoField("used_memory", heap[0].Value.Uint64()), "maxmemory_policy:noeviction"}},
 		{"Persistence", []string{"loading:0"}},
 		{"Stats", []string{
@@ -95,7 +95,7 @@ func configGet(c *call) error {
 	for _, setting := range [][]string{
 		{"appendonly", "no"},
 		{"databases", strconv.Itoa(databases)},
-		{"maxclients", strconv.Itoa(s.maxConns)},
+		{"maxclients", strconv.Itoa(s.limits.Connections)},
 		{"proto-max-bulk-len", strconv.Itoa(s.limits.Request)},
 		{"save", ""},
 		{"timeout", "0"},

@@ -10,6 +10,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"maps"
@@ -24,14 +25,15 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-const (
-	defaultMaxConns = 10_000
-	acceptPause     = 100 * time.Millisecond
-)
+const acceptPause = 100 * time.Millisecond
 
 // Options configures a Server.
 type Options struct {
-	Version string // of Throughline, for INFO
+	Version string        // of Throughline, for INFO
+	Redis   string        // the URL that unmapped keys pass through to; empty for none
+	Limits  schema.Limits // the defaults if zero
+	Users   []schema.User // none lets everyone in
+	TLS     *tls.Config   // nil for plain TCP
 	Log     *slog.Logger
 }
 
@@ -40,8 +42,10 @@ type Server struct {
 	store    *backend.Store
 	schema   *schema.Schema
 	commands commandIndex
-	limits   resp.Limits
-	maxConns int
+	limits   schema.Limits
+	budget   *resp.Budget
+	users    atomic.Pointer[roster]
+	tls      *tls.Config
 	version  string
 	log      *slog.Logger
 	started  time.Time
@@ -59,12 +63,14 @@ type Server struct {
 // New returns a Server for the mappings of s.
 func New(store *backend.Store, s *schema.Schema, o Options) *Server {
 	stopping, stop := context.WithCancel(context.Background())
-	return &Server{
+	limits := cmp.Or(o.Limits, schema.DefaultLimits())
+	server := &Server{
 		store:    store,
 		schema:   s,
 		commands: indexCommands(commandTable()),
-		limits:   resp.DefaultLimits(),
-		maxConns: defaultMaxConns,
+		limits:   limits,
+		budget:   resp.NewBudget(limits.Buffers),
+		tls:      o.TLS,
 		version:  o.Version,
 		log:      cmp.Or(o.Log, slog.Default()),
 		started:  time.Now(),
@@ -72,6 +78,8 @@ func New(store *backend.Store, s *schema.Schema, o Options) *Server {
 		stop:     stop,
 		conns:    map[int64]*conn{},
 	}
+	server.SetUsers(o.Users)
+	return server
 }
 
 // Serve accepts connections on l. Shutdown closes l and makes Serve return nil.
@@ -95,23 +103,22 @@ func (s *Server) Serve(l net.Listener) error {
 }
 
 func (s *Server) admit(socket net.Conn) {
+	if s.tls != nil {
+		socket = tls.Server(socket, s.tls)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.stopping.Err() != nil:
 		_ = socket.Close()
-	case len(s.conns) >= s.maxConns:
+	case len(s.conns) >= s.limits.Connections:
 		s.rejected.Add(1)
-		s.running.Go(func() {
-			_ = socket.SetDeadline(time.Now().Add(linger))
-			_, _ = socket.Write([]byte("-ERR max number of clients reached\r\n"))
-			_ = socket.Close()
-		})
+		s.running.Go(func() { turnAway(socket) })
 	default:
 		c := newConn(s, socket, s.accepted.Add(1))
 		s.conns[c.id] = c
 		s.running.Go(func() {
-			c.serve()
+			c.serveGuarded()
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			delete(s.conns, c.id)
@@ -136,7 +143,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		for _, c := range s.connections() {
-			_ = c.socket.Close()
+			resp.Cut(c.socket)
 		}
 		return ctx.Err()
 	}

@@ -20,7 +20,7 @@ func TestNothingRunsAfterTheEnd(t *testing.T) {
 		"POST / HTTP/1.1\r\n\r\n":         "",
 		"GET / HTTP/1.1\r\nHost: a\r\n":   "-ERR wrong number of arguments for 'get' command\r\n",
 		"SET s:before 1\r\n*1\r\n$-2\r\n": "+OK\r\n-ERR Protocol error: invalid bulk length\r\n",
-		strings.Repeat("word ", 1<<20):    "-ERR Protocol error: too big inline request\r\n",
+		strings.Repeat("word ", 1<<20):    "-ERR Protocol error: too big inline request; see limits.inline_length\r\n",
 	} {
 		w := dial(t, f.addr)
 		w.send(input + "SET s:after 1\r\n")
@@ -97,10 +97,10 @@ func TestOutputLimit(t *testing.T) {
 }
 
 func TestConnectionLimit(t *testing.T) {
-	f := start(t, func(s *Server) { s.maxConns = 1 })
+	f := start(t, func(s *Server) { s.limits.Connections = 1 })
 	first := dial(t, f.addr)
 	first.play("PING => +PONG")
-	if got := dial(t, f.addr).rest(); got != "-ERR max number of clients reached\r\n" {
+	if got := dial(t, f.addr).rest(); got != "-ERR max number of clients reached; see limits.connections\r\n" {
 		t.Errorf("got %q", got)
 	}
 	first.Close()

@@ -27,6 +27,11 @@ type Config struct {
 	Database   string // begins with postgres://, postgresql:// or sqlite:
 	Redis      string // empty on a single node
 	LocalCache int64  // in bytes; 0 is off
+	Limits     Limits
+	Users      []User
+	TLS        TLS
+
+	AllowUnauthenticated bool // listening beyond loopback needs no users
 
 	filename string
 	entries  []*entry
@@ -35,7 +40,7 @@ type Config struct {
 // Overrides replace the file's settings, and are spelled as in the file.
 // An empty one is not set.
 type Overrides struct {
-	Listen, Database, Redis, LocalCache string
+	Listen, Database, Redis, LocalCache, AllowUnauthenticated string
 }
 
 // An entry is one item of mappings, as written.
@@ -74,7 +79,7 @@ func Parse(filename string, data []byte, o Overrides) (*Config, error) {
 	if root == nil {
 		return nil, r.err()
 	}
-	c := &Config{Listen: "127.0.0.1:6380", LocalCache: 256 * humanize.MByte, filename: filename}
+	c := &Config{Listen: "127.0.0.1:6380", LocalCache: 256 * humanize.MByte, Limits: DefaultLimits(), filename: filename}
 	at := readSettings(r, root, fileSettings, c, o)
 	if at == nil {
 		return nil, r.err()

@@ -29,6 +29,13 @@ var fileSettings = []setting[Config]{
 		name: "local_cache", read: scalar(parseSize, func(c *Config, v int64) { c.LocalCache = v }),
 		override: func(o Overrides) string { return o.LocalCache },
 	},
+	{
+		name: "allow_unauthenticated", read: scalar(parseBool, func(c *Config, v bool) { c.AllowUnauthenticated = v }),
+		override: func(o Overrides) string { return o.AllowUnauthenticated },
+	},
+	{name: "users", read: readUsers},
+	{name: "tls", read: readTLS},
+	{name: "limits", read: readLimits},
 	{name: "mappings", read: readMappings, required: `[{key: "user:{id}", table: users}]`},
 }
 
@@ -55,6 +62,7 @@ type setting[T any] struct {
 	read     reader[T]
 	required string // an example, if the setting cannot be left out
 	override func(Overrides) string
+	secret   bool // a slip of syntax can turn its value into a name, so no unknown name is quoted
 }
 
 // A reader stores a setting's value. Its error gives the cause and the fix.
@@ -123,6 +131,9 @@ func readSettings[T any](r *report, n *yaml.Node, settings []setting[T], into *T
 	for _, p := range r.pairs(n, map[*yaml.Node]bool{}) {
 		if name := p.name.Value; slices.Contains(names, name) {
 			given[name] = p
+		} else if slices.ContainsFunc(settings, func(s setting[T]) bool { return s.secret }) {
+			r.add(p.name.Line, "unknown setting at column %d; %s", p.name.Column, suggest(name, names))
+			misspelled[nearest(name, names)] = true
 		} else {
 			r.add(p.name.Line, "unknown setting %q; %s", name, suggest(name, names))
 			misspelled[nearest(name, names)] = true

@@ -146,6 +146,8 @@ func (r *report) addSyntax(data []byte, err error) {
 	cause := parserPrefix.ReplaceAllString(err.Error(), "")
 	fix := `check the indentation, put a space after each "name:", and put key patterns in double quotes`
 	switch {
+	case strings.HasPrefix(cause, "unknown anchor"): // its name may be a password
+		cause, fix = "unknown anchor", "put a value that begins with * in quotes"
 	case strings.Contains(cause, "UTF-") || strings.Contains(cause, "Unicode") || strings.Contains(cause, "control characters"):
 		fix = "save the file as UTF-8"
 	case strings.Contains(cause, "tab") || strings.Contains(cause, "cannot start any token"):

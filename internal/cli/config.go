@@ -23,6 +23,7 @@ type configFlags struct {
 	Database   string `env:"THROUGHLINE_DATABASE" placeholder:"URL" help:"The database, in place of the file's."`
 	Redis      string `env:"THROUGHLINE_REDIS" placeholder:"URL" help:"The Redis, in place of the file's."`
 	LocalCache string `env:"THROUGHLINE_LOCAL_CACHE" placeholder:"SIZE" help:"The size of the in-process tier, in place of the file's."`
+	openFlag
 }
 
 func (f *configFlags) load() (*schema.Config, error) {
@@ -31,7 +32,7 @@ func (f *configFlags) load() (*schema.Config, error) {
 		return nil, fmt.Errorf("reading the mapping file: %w", err)
 	}
 	return schema.Parse(f.Config, data, schema.Overrides{
-		Listen: f.Listen, Database: f.Database, Redis: f.Redis, LocalCache: f.LocalCache,
+		Listen: f.Listen, Database: f.Database, Redis: f.Redis, LocalCache: f.LocalCache, AllowUnauthenticated: f.override(),
 	})
 }
 

@@ -38,6 +38,7 @@ Ctrl-C closes the shop and removes it.
 
 type demoCmd struct {
 	Listen string `env:"THROUGHLINE_LISTEN" placeholder:"ADDR" help:"Where to listen (default 127.0.0.1:6380)."`
+	openFlag
 
 	mapping []byte
 }
@@ -52,7 +53,7 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 	if err := createShop(path); err != nil {
 		return fmt.Errorf("creating the sample shop: %w", err)
 	}
-	config, err := schema.Parse("mapping.yaml", c.mapping, schema.Overrides{Listen: c.Listen, Database: "sqlite:" + path})
+	config, err := schema.Parse("mapping.yaml", c.mapping, schema.Overrides{Listen: c.Listen, Database: "sqlite:" + path, AllowUnauthenticated: c.override()})
 	if err != nil {
 		return err
 	}

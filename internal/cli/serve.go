@@ -27,22 +27,34 @@ func (c *serveCmd) Run(ctx context.Context, log *slog.Logger) error {
 
 // serve runs the proxy until ctx ends. It calls ready once clients can connect.
 func serve(ctx context.Context, config *schema.Config, log *slog.Logger, ready func(*net.TCPAddr)) error {
+	addr, err := listenAddress(config)
+	if err != nil {
+		return err
+	}
+	secure, err := loadTLS(config.TLS)
+	if err != nil {
+		return err
+	}
 	db, bound, err := connect(ctx, config)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	store, err := backend.Open(db, bound, backend.Options{Redis: config.Redis, LocalCache: config.LocalCache, Log: log})
+	store, err := backend.Open(db, bound, backend.Options{
+		Redis: config.Redis, LocalCache: config.LocalCache, Timeout: config.Limits.CommandTimeout, Log: log,
+	})
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	listener, err := net.Listen("tcp", config.Listen)
+	listener, err := net.ListenTCP("tcp", addr)
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
 
-	server := proxy.New(store, bound, proxy.Options{Version: version(), Log: log})
+	server := proxy.New(store, bound, proxy.Options{
+		Version: version(), Redis: config.Redis, Limits: config.Limits, Users: config.Users, TLS: secure, Log: log,
+	})
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	log.Info("listening", "addr", listener.Addr().String(), "mappings", len(bound.Mappings), "version", version())

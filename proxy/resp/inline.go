@@ -15,13 +15,13 @@ func (r *Reader) inline(in []byte) (int, error) {
 	end := bytes.IndexByte(in[r.scanned:], '\n')
 	if end < 0 {
 		if len(in) == r.limits.Inline {
-			return 0, ProtocolError("too big inline request")
+			return 0, ProtocolError("too big inline request; see limits.inline_length")
 		}
 		r.scanned = len(in)
 		return 0, nil
 	}
 	end += r.scanned
-	for line := in[:end]; len(line) > 0; {
+	for line, words := in[:end], 0; len(line) > 0; {
 		if isSpace(line[0]) {
 			line = line[1:]
 			continue
@@ -29,6 +29,9 @@ func (r *Reader) inline(in []byte) (int, error) {
 		word, rest, err := cutWord(line)
 		if err != nil {
 			return 0, err
+		}
+		if words++; words > r.limits.Arguments {
+			return 0, ProtocolError("too many words in inline request; see limits.arguments")
 		}
 		r.args, line = append(r.args, word), rest
 	}

@@ -2,13 +2,14 @@ package resp
 
 import (
 	"bytes"
+	"crypto/tls"
 	"net"
 	"slices"
 	"sync"
 	"time"
 )
 
-// chunkSize is the progress that a client must make within WriteTimeout.
+// chunkSize is the progress that a client must make within the timeout.
 const chunkSize = 64 << 10
 
 // An Outbox sends bytes to a client without waiting for it to read them.
@@ -24,6 +25,7 @@ type Outbox struct {
 
 	mu      sync.Mutex
 	changed sync.Cond
+	share   *Share
 	queue   [][]byte
 	unsent  int // bytes queued or being written; drain runs while there are any
 	err     error
@@ -35,6 +37,21 @@ func NewOutbox(conn net.Conn, timeout time.Duration) *Outbox {
 	o := &Outbox{conn: conn, timeout: timeout, tryWrite: nonblockingWriter(conn)}
 	o.changed.L = &o.mu
 	return o
+}
+
+// Charge counts the queue against share. Whoever revokes it must Cut the connection.
+func (o *Outbox) Charge(share *Share) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.share = share
+}
+
+// Cut closes conn at once. Closing TLS properly would wait for the client.
+func Cut(conn net.Conn) {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	_ = conn.Close()
 }
 
 // Send sends b in one piece, after everything sent before. It neither blocks
@@ -52,6 +69,11 @@ func (o *Outbox) Send(b []byte) {
 		if len(b) == 0 {
 			return
 		}
+	}
+	if o.err = o.share.Hold(o.unsent + len(b)); o.err != nil {
+		return
+	}
+	if o.unsent == 0 {
 		go o.drain()
 	}
 	o.unsent += len(b)
@@ -64,11 +86,13 @@ func (o *Outbox) Send(b []byte) {
 	}
 }
 
-// Wait blocks until at most size bytes are unsent, or sending has failed.
+// Wait blocks until at most size bytes are unsent, or sending has failed. While
+// the budget is scarce it waits for more, so that a client that reads is slowed
+// down instead of being cut off.
 func (o *Outbox) Wait(size int) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for o.unsent > size {
+	for o.unsent > size || o.unsent > chunkSize && o.share.scarce() {
 		o.changed.Wait()
 	}
 	return o.err
@@ -86,8 +110,9 @@ func (o *Outbox) drain() {
 		o.unsent -= len(chunk)
 		if err != nil {
 			o.err, o.unsent = err, 0
-			_ = o.conn.Close() // wakes the connection's reader
+			Cut(o.conn) // wakes the connection's reader
 		}
+		_ = o.share.Hold(o.unsent) // if it is revoked, the next write fails
 		o.changed.Broadcast()
 	}
 	o.queue = nil

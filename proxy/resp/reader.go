@@ -6,13 +6,19 @@ import (
 	"fmt"
 	"io"
 	"math"
+
+	"github.com/throughline/throughline/schema"
 )
 
 const (
 	minBuffer  = 4 << 10   // what a quiet connection holds
 	keptBuffer = 128 << 10 // what a pipelining connection holds between requests
 	keptArgs   = 8 << 10
-	maxHeader  = len("$-9223372036854775808\r\n")
+
+	strangerArguments = 10
+	strangerBulk      = 16 << 10
+
+	maxHeader = len("$-9223372036854775808\r\n")
 )
 
 // A ProtocolError is input after which no further command can be trusted.
@@ -27,7 +33,12 @@ var ErrHTTP = errors.New("received an HTTP request")
 // A Reader cuts a stream into commands. Checking a frame's lengths yields its
 // arguments, so this is the only parser that the input meets.
 type Reader struct {
-	limits Limits
+	// Stranger holds a client that has yet to authenticate to Redis's limits for one.
+	Stranger bool
+
+	limits schema.Limits
+	share  *Share
+	err    error    // why the input was dropped
 	buf    []byte   // received bytes
 	start  int      // where in buf the next command begins
 	args   [][]byte // backs the commands returned since the last Fill
@@ -38,20 +49,34 @@ type Reader struct {
 }
 
 // NewReader returns a Reader that has received nothing.
-func NewReader(limits Limits) *Reader {
+func NewReader(limits schema.Limits) *Reader {
 	return &Reader{limits: limits, buf: make([]byte, 0, minBuffer)}
 }
+
+// Charge counts the buffer against share. Whoever revokes it must wake Fill.
+func (r *Reader) Charge(share *Share) { r.share = share }
 
 // Fill reads once from src, and ends the life of the commands returned so far.
 // Call it when Next has no more.
 func (r *Reader) Fill(src io.Reader) error {
-	r.makeRoom()
+	if r.makeRoom(); r.err != nil {
+		return nil
+	}
 	n, err := src.Read(r.buf[len(r.buf):cap(r.buf)])
 	r.buf = r.buf[:len(r.buf)+n]
-	if n > 0 {
+	if n > 0 || !r.afford(cap(r.buf)) {
 		return nil
 	}
 	return err
+}
+
+// afford reports whether the buffer may have this size. If not it drops the
+// input, and Next tells why.
+func (r *Reader) afford(size int) bool {
+	if r.err = r.share.Hold(max(size-2*minBuffer, 0)); r.err != nil {
+		r.buf, r.args, r.start = nil, nil, 0
+	}
+	return r.err == nil
 }
 
 // makeRoom moves the unfinished command to the front of a buffer whose size
@@ -65,6 +90,9 @@ func (r *Reader) makeRoom() {
 		size *= 2 // more is probably waiting, and longer runs are cheaper
 	case size > keptBuffer && len(rest) < keptBuffer/2:
 		size = keptBuffer
+	}
+	if !r.afford(size) {
+		return
 	}
 	if size != cap(r.buf) {
 		r.buf, r.args = append(make([]byte, 0, size), rest...), nil
@@ -102,7 +130,7 @@ func (r *Reader) Next() ([][]byte, error) {
 			return args, nil
 		}
 	}
-	return nil, nil
+	return nil, r.err
 }
 
 func isHTTP(name []byte) bool {
@@ -122,8 +150,10 @@ func (r *Reader) multibulk(in []byte) (int, error) {
 			return 0, ProtocolError("invalid multibulk length")
 		case size == 0:
 			return 0, nil
+		case r.Stranger && count > strangerArguments:
+			return 0, ProtocolError("unauthenticated multibulk length")
 		case count > int64(r.limits.Arguments):
-			return 0, ProtocolError(fmt.Sprintf("invalid multibulk length: a command may have %d arguments", r.limits.Arguments))
+			return 0, ProtocolError(fmt.Sprintf("invalid multibulk length: a command may have %d arguments; see limits.arguments", r.limits.Arguments))
 		}
 		pos, missing = size, int(max(count, 0))
 	}
@@ -160,8 +190,10 @@ func (r *Reader) bulk(in []byte, room int) (arg []byte, size int, err error) {
 		return nil, 0, ProtocolError("invalid bulk length")
 	case from == 0:
 		return nil, 0, nil
+	case r.Stranger && length > strangerBulk:
+		return nil, 0, ProtocolError("unauthenticated bulk length")
 	case length > int64(room-from-2):
-		return nil, 0, ProtocolError(fmt.Sprintf("invalid bulk length: a command may have %d bytes", r.limits.Request))
+		return nil, 0, ProtocolError(fmt.Sprintf("invalid bulk length: a command may have %d bytes; see limits.request_size", r.limits.Request))
 	}
 	to := from + int(length)
 	switch {

@@ -12,6 +12,8 @@ import (
 	"testing/iotest"
 
 	"github.com/tidwall/redcon"
+
+	"github.com/throughline/throughline/schema"
 )
 
 // readAll returns the commands in src, and the error that ends them, if not EOF.
@@ -70,7 +72,7 @@ var framings = []struct {
 func TestFraming(t *testing.T) {
 	for _, f := range framings {
 		for _, src := range []io.Reader{strings.NewReader(f.in), iotest.OneByteReader(strings.NewReader(f.in))} {
-			got, err := readAll(NewReader(DefaultLimits()), src)
+			got, err := readAll(NewReader(schema.DefaultLimits()), src)
 			if !reflect.DeepEqual(got, f.want) || (err == nil) != (f.err == "") || err != nil && !strings.Contains(err.Error(), f.err) {
 				t.Errorf("%.60q: got %q, %v; want %q, %s", f.in, got, err, f.want, f.err)
 			}
@@ -81,7 +83,7 @@ func TestFraming(t *testing.T) {
 func TestRequestLimitCoversAllArguments(t *testing.T) {
 	in := frame("MSET", "a", strings.Repeat("x", 9000), "b", strings.Repeat("y", 9000))
 	for limit, fits := range map[int]bool{len(in): true, len(in) - 1: false} {
-		got, err := readAll(NewReader(Limits{Request: limit, Arguments: 5}), bytes.NewReader(in))
+		got, err := readAll(NewReader(schema.Limits{Request: limit, Arguments: 5}), bytes.NewReader(in))
 		if (err == nil) != fits || (len(got) == 1) != fits {
 			t.Errorf("%d bytes under a limit of %d: %d commands, %v", len(in), limit, len(got), err)
 		}
@@ -89,13 +91,13 @@ func TestRequestLimitCoversAllArguments(t *testing.T) {
 }
 
 func TestBufferFollowsTheBytes(t *testing.T) {
-	r := NewReader(DefaultLimits())
+	r := NewReader(schema.DefaultLimits())
 	if _, err := readAll(r, strings.NewReader("*1000000\r\n$60000000\r\nabc")); err != nil || cap(r.buf) != minBuffer || cap(r.args) != 0 {
 		t.Errorf("an announcement took %d bytes and %d arguments: %v", cap(r.buf), cap(r.args), err)
 	}
 	// Rescanning this frame for each byte would take hours.
 	args := slices.Repeat([]string{"abc"}, 200_000)
-	r = NewReader(DefaultLimits())
+	r = NewReader(schema.DefaultLimits())
 	got, err := readAll(r, iotest.OneByteReader(bytes.NewReader(frame(args...))))
 	if err != nil || len(got) != 1 || !slices.Equal(got[0], args) {
 		t.Fatalf("got %d commands, %v", len(got), err)
@@ -109,7 +111,7 @@ func FuzzReader(f *testing.F) {
 	for _, framing := range framings {
 		f.Add([]byte(framing.in[:min(len(framing.in), 400)]))
 	}
-	limits := Limits{Request: 200, Arguments: 8, Inline: 100}
+	limits := schema.Limits{Request: 200, Arguments: 8, Inline: 100}
 	f.Fuzz(func(t *testing.T, in []byte) {
 		whole, wholeErr := readAll(NewReader(limits), bytes.NewReader(in))
 		split, splitErr := readAll(NewReader(limits), iotest.OneByteReader(bytes.NewReader(in)))
@@ -123,7 +125,7 @@ func FuzzReader(f *testing.F) {
 			}
 		}
 		// Any bytes survive as an argument.
-		got, err := readAll(NewReader(DefaultLimits()), bytes.NewReader(frame("ECHO", string(in))))
+		got, err := readAll(NewReader(schema.DefaultLimits()), bytes.NewReader(frame("ECHO", string(in))))
 		if err != nil || !reflect.DeepEqual(got, [][]string{{"ECHO", string(in)}}) {
 			t.Fatalf("ECHO %q read as %q, %v", in, got, err)
 		}
