@@ -64,7 +64,11 @@ func (db *DB) explain(ctx context.Context, err error, w write) error {
 	case e.Column != "":
 		return database.Reject(e.Message, e.Column)
 	case e.Constraint != "" && e.Table != "":
-		rejection := database.Reject(e.Message, db.constrained(ctx, e, w)...)
+		columns, err := db.constrained(ctx, e, w)
+		if err = classify(err); errors.Is(err, database.ErrUnavailable) {
+			return err // without them, a lost race to insert would pass for a refusal
+		}
+		rejection := database.Reject(e.Message, columns...)
 		rejection.Duplicate = e.Code == "23505"
 		return rejection
 	case badValue(err) || e.DataTypeName != "":
@@ -104,13 +108,13 @@ SELECT attname FROM pg_attribute WHERE (attrelid, attnum) IN (
 ) ORDER BY attnum`
 
 // constrained returns the columns of the constraint that e names.
-func (db *DB) constrained(ctx context.Context, e *pq.Error, w write) (names []string) {
+func (db *DB) constrained(ctx context.Context, e *pq.Error, w write) (names []string, err error) {
 	var written uint32
 	if w.table != nil {
 		written = db.table(w.table).oid
 	}
-	_ = db.read(ctx, func(c conn) error {
+	err = db.read(ctx, func(c conn) error {
 		return c.SelectContext(ctx, &names, constrainedSQL, e.Schema, e.Table, e.Constraint, written)
 	})
-	return names
+	return names, err
 }

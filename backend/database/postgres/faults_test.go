@@ -12,6 +12,7 @@ import (
 	"github.com/throughline/throughline/backend/database/dbtest"
 	"github.com/throughline/throughline/backend/database/postgres"
 	"github.com/throughline/throughline/internal/testserver"
+	"github.com/throughline/throughline/schema"
 )
 
 const counter = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0), (2, 0)"
@@ -139,4 +140,17 @@ func TestMalformedURLHidesPassword(t *testing.T) {
 	if _, err := postgres.Open(t.Context(), "postgres://u:secret%zz@127.0.0.1:1/d"); err == nil || strings.Contains(err.Error(), "secret") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestDuplicateThatCannotBeNamedIsNoRefusal(t *testing.T) {
+	x, link := linked(t, testserver.SharedPostgres(t))
+	tx := x.Begin()
+	held, release := link.Hold("WITH failed AS")
+	defer release()
+	go func() {
+		<-held
+		link.Cut()
+	}()
+	_, err := tx.Insert(t.Context(), x.Table, x.Columns, []schema.Row{dbtest.Row("1", "0")})
+	unavailable(t, err)
 }
