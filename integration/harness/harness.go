@@ -34,14 +34,28 @@ func Main(m *testing.M) {
 // build compiles the binary once, with the race detector if the tests have it.
 var build = sync.OnceValue(func() error {
 	info, _ := debug.ReadBuildInfo()
-	race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	out, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-o", binary,
+	return compile(binary, slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
+})
+
+var buildPlain = sync.OnceValue(func() error { return compile(binary+"-plain", false) })
+
+func compile(path string, race bool) error {
+	out, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-o", path,
 		"github.com/throughline/throughline").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("building the binary: %w\n%s", err, out)
 	}
 	return nil
-})
+}
+
+// WithoutRace makes a Command run a build without the race detector, which
+// multiplies the memory that a process takes.
+func WithoutRace(t testing.TB, cmd *exec.Cmd) *exec.Cmd {
+	t.Helper()
+	Check(t, buildPlain())
+	cmd.Path = binary + "-plain"
+	return cmd
+}
 
 // Command prepares a run of the binary in an empty folder, without the
 // THROUGHLINE_* variables of whoever runs the tests.
