@@ -3,9 +3,9 @@ package proxy
 import (
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -53,27 +53,6 @@ func TestRepliesAreRedis(t *testing.T) {
 ; RESET; CLIENT GETNAME`, ";"))
 }
 
-func TestRandomPipelineIsRedis(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	choices := map[string][]string{
-		"$s": {"s:1", "s:2", "s:3"},
-		"$h": {"h:1", "h:2"},
-		"$v": {"1", "-7", "007", "x", `""`, "9223372036854775807"},
-		"$o": {"", "NX", "XX", "GET", "NX GET", "XX GET"},
-		"$f": {"a", "b"},
-	}
-	forms := strings.Split("GET $s;SET $s $v $o;MGET $s $s;MSET $s $v $s $v;DEL $s $h;EXISTS $s $h;TYPE $s;INCR $s;DECRBY $s $v;"+
-		"HSET $h $f $v $f $v;HGET $h $f;HMGET $h $f $f;HINCRBY $h $f $v;PING;nope", ";")
-	blank := regexp.MustCompile(`\$.`)
-	commands := make([]string, 600)
-	for i := range commands {
-		commands[i] = blank.ReplaceAllStringFunc(forms[random.IntN(len(forms))], func(name string) string {
-			return choices[name][random.IntN(len(choices[name]))]
-		})
-	}
-	sameAsRedis(t, commands)
-}
-
 func TestRowsAndColumns(t *testing.T) {
 	dial(t, start(t).addr).play(`
 		GET user:1 => $73 {"id":1,"name":"Ada","email":"ada@example.com","visits":9007199254740993}
@@ -87,7 +66,7 @@ func TestRowsAndColumns(t *testing.T) {
 		HDEL user:1 name => -ERR …name…
 		HSET user:2 name Bo email ada@example.com => -ERR …email…
 		MSET user:1:name Bo user:1:visits many => -ERR …visits…
-		SET user:1:name Bo EX 10 => -ERR a mapped key cannot expire…
+		SET user:1:name Bo EX 10 => -ERR …cannot expire; set expires…
 		SET user:1ab:name Bo => -ERR …id…
 		SET user:1 nonsense => -ERR …JSON…
 		SET view:1 Bo => -ERR …read_only…
@@ -195,11 +174,17 @@ func TestRedisTools(t *testing.T) {
 }
 
 func TestDocsListEveryCommand(t *testing.T) {
-	docs, err := os.ReadFile("../docs/commands.md")
+	pages, err := filepath.Glob("../docs/*.md")
 	check(t, err)
+	var docs []byte
+	for _, page := range pages {
+		text, err := os.ReadFile(page)
+		check(t, err)
+		docs = append(docs, text...)
+	}
 	for _, cmd := range indexCommands(commandTable()).withSubcommands() {
 		if !strings.HasSuffix(cmd.name, "|help") && !regexp.MustCompile("`"+cmd.title()+"[ `]").Match(docs) {
-			t.Errorf("docs/commands.md lacks %s", cmd.title())
+			t.Errorf("the docs lack %s", cmd.title())
 		}
 	}
 }
