@@ -32,12 +32,12 @@ func sendRaw(t *testing.T, p *harness.Proxy, input string) net.Conn {
 }
 
 // serveMeasured starts a proxy whose memory is not the race detector's, with
-// 1 MB in user:12:name and in the unmapped key big.
-func serveMeasured(t *testing.T, settings string) *harness.Proxy {
+// 1 MB in user:12:name and in each of keys.
+func serveMeasured(t *testing.T, settings string, keys ...string) *harness.Proxy {
 	t.Helper()
 	p := harness.Start(t, harness.WithoutRace(t, harness.ServeCommand(t, shopMapping+settings,
 		"--listen", "127.0.0.1:0", "--database", harness.SQLite(t, shopTables).URL, "--redis", testserver.StartRedis(t).URL)))
-	for _, key := range []string{"user:12:name", "big"} {
+	for _, key := range append(keys, "user:12:name") {
 		harness.Check(t, p.Client().Set(t.Context(), key, strings.Repeat("x", 1<<20), 0).Err())
 	}
 	return p
@@ -85,7 +85,7 @@ func TestBadInputLeavesTheServerServing(t *testing.T) {
 func TestUnreadRepliesAreBoundedAndKept(t *testing.T) {
 	for _, key := range []string{"user:12:name", "big"} {
 		t.Run(key, func(t *testing.T) {
-			p := serveMeasured(t, "")
+			p := serveMeasured(t, "", key)
 			socket := sendRaw(t, p, strings.Repeat("GET "+key+"\r\n", 200)+"QUIT\r\n")
 			unharmed(t, p)
 			n, err := io.Copy(io.Discard, socket)
@@ -126,7 +126,7 @@ func TestCommandTimeout(t *testing.T) {
 	p := harness.Serve(t, db.URL, "", shopMapping+"limits: {command_timeout: 300ms}")
 	tx, err := db.Begin()
 	harness.Check(t, err)
-	defer tx.Rollback()
+	defer func() { _ = tx.Rollback() }()
 	_, err = tx.Exec("LOCK TABLE users")
 	harness.Check(t, err)
 	socket := sendRaw(t, p, "INCR user:1:visits\r\n")

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"iter"
 	"slices"
 	"strings"
@@ -14,6 +15,8 @@ const (
 	errHelloNoAuth replyError = "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO AUTH <user> <pass> option can be used to authenticate the client and select the RESP protocol version at the same time"
 	errNoKeyAccess replyError = "NOPERM this user has no permissions to access one of the keys used as arguments; see the user's keys setting"
 )
+
+const beyondKeys = "it can reach beyond the user's keys setting"
 
 // A roster holds the users by name. It is replaced whole, and never changed.
 type roster map[string]*schema.User
@@ -105,7 +108,7 @@ func (c *conn) permit(name string, writes bool, keys iter.Seq[[]byte]) error {
 	case u.Keys == nil:
 		return nil
 	case reachesAnyKey(name):
-		return noPermission(name, "it can reach beyond the user's keys setting")
+		return noPermission(name, beyondKeys)
 	}
 	if c.login.inspect == nil {
 		c.login.inspect = func(key []byte) bool {
@@ -132,11 +135,28 @@ func (c *conn) maySee(key []byte) bool {
 // does not declare. SORT can through BY and GET.
 func reachesAnyKey(name string) bool {
 	switch parent, _, _ := strings.Cut(name, "|"); parent {
-	case "keys", "scan", "randomkey", "dbsize", "flushall", "flushdb", "sort", "sort_ro",
-		"eval", "eval_ro", "evalsha", "evalsha_ro", "script", "fcall", "fcall_ro", "function", "slowlog":
+	case "keys", "randomkey", "dbsize", "flushall", "flushdb", "sort", "sort_ro",
+		"eval", "eval_ro", "evalsha", "evalsha_ro", "script", "fcall", "fcall_ro", "function", "slowlog", "psubscribe":
 		return true
 	}
 	return name == "cache|flush"
+}
+
+// permitArguments refuses a user with keys what tells of other keys only with
+// certain arguments: Redis's own SCAN, key-space events, and broadcast tracking.
+func (c *conn) permitArguments(args [][]byte) error {
+	if u := c.user(); u == nil || u.Keys == nil {
+		return nil
+	}
+	switch name := args[0]; {
+	case is(name, "scan") && scannedMapping(c.server.schema, args) == nil:
+		return noPermission("scan", beyondKeys)
+	case is(name, "subscribe") && slices.ContainsFunc(args, func(channel []byte) bool { return bytes.HasPrefix(channel, []byte("__key")) }):
+		return noPermission("subscribe", beyondKeys)
+	case is(name, "client") && len(args) > 1 && is(args[1], "tracking") && slices.ContainsFunc(args, func(arg []byte) bool { return is(arg, "bcast") }):
+		return noPermission("client|tracking", beyondKeys)
+	}
+	return nil
 }
 
 func noPermission(name, why string) error {
