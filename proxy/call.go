@@ -78,7 +78,7 @@ func (c *call) setColumn(column *schema.Column, text string) error {
 func (c *call) array(n int, element func(i int) error) error {
 	c.Array(n)
 	start := len(c.Buf)
-	defer c.conn.guard.reply.Release()
+	defer c.conn.replyBuilt()
 	for i := range n {
 		if err := element(i); err != nil {
 			return err

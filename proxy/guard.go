@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/throughline/throughline/proxy/resp"
@@ -17,11 +18,14 @@ const (
 
 	refusalTime = time.Second // for telling a client that there is no room, handshake included
 	smallReply  = 64 << 10    // is built without asking the budget
+	largeReply  = 256 << 10
+	maxBuilders = 1 // of large replies at once
 )
 
 // A guard holds a connection to the limits that no single command can check.
 type guard struct {
 	patience *time.Timer // ends a connection that has not authenticated
+	building atomic.Bool // holds a place among the server's builders
 
 	// Parts of the server's budget. The outbox has one of its own.
 	input, reply, queued *resp.Share
@@ -60,13 +64,24 @@ func (c *conn) serveGuarded() {
 	c.serve()
 }
 
-// roomForReply checks the size of a reply as it grows. The caller releases
-// guard.reply when it is done.
+// roomForReply checks the size of a reply as it grows. The caller defers replyBuilt.
 func (c *conn) roomForReply(size int) error {
 	if limit := c.server.limits.Output; size > limit {
 		return fmt.Errorf("the reply would be over %d bytes; ask for less at a time, or raise limits.output", limit)
 	}
+	// Growing a reply leaves several times its size in garbage, which many
+	// connections at once would make faster than it is collected.
+	if size > largeReply && c.guard.building.CompareAndSwap(false, true) {
+		c.server.builders <- struct{}{}
+	}
 	return c.guard.reply.Hold(size / smallReply * smallReply)
+}
+
+func (c *conn) replyBuilt() {
+	c.guard.reply.Release()
+	if c.guard.building.Load() && c.guard.building.Swap(false) {
+		<-c.server.builders
+	}
 }
 
 // turnAway tells a client that there is no room. It reads on for a moment,

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/proxy/passthrough"
 	"github.com/throughline/throughline/proxy/resp"
 	"github.com/throughline/throughline/schema"
 )
@@ -42,8 +43,10 @@ type Server struct {
 	store    *backend.Store
 	schema   *schema.Schema
 	commands commandIndex
+	redis    *passthrough.Upstream // nil without pass-through
 	limits   schema.Limits
 	budget   *resp.Budget
+	builders chan struct{} // one token for each large reply being built
 	users    atomic.Pointer[roster]
 	tls      *tls.Config
 	version  string
@@ -70,6 +73,7 @@ func New(store *backend.Store, s *schema.Schema, o Options) *Server {
 		commands: indexCommands(commandTable()),
 		limits:   limits,
 		budget:   resp.NewBudget(limits.Buffers),
+		builders: make(chan struct{}, maxBuilders),
 		tls:      o.TLS,
 		version:  o.Version,
 		log:      cmp.Or(o.Log, slog.Default()),
@@ -78,6 +82,7 @@ func New(store *backend.Store, s *schema.Schema, o Options) *Server {
 		stop:     stop,
 		conns:    map[int64]*conn{},
 	}
+	server.redis = newUpstream(o.Redis, server)
 	server.SetUsers(o.Users)
 	return server
 }
@@ -130,6 +135,9 @@ func (s *Server) admit(socket net.Conn) {
 // closes the connections. If ctx ends first it cuts them and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.stop()
+	if s.redis != nil {
+		defer s.redis.Close()
+	}
 	for _, c := range s.connections() {
 		_ = c.socket.SetReadDeadline(time.Now())
 	}
