@@ -45,7 +45,11 @@ func (c *conn) serveGuarded() {
 		}
 	}
 	wake := func() { _ = c.socket.SetReadDeadline(time.Now()) }
-	g.input, g.reply, g.queued = s.budget.Share(wake), s.budget.Share(nil), s.budget.Share(nil)
+	g.input, g.reply = s.budget.Share(wake), s.budget.Share(nil)
+	g.queued = s.budget.Share(func() { // an idle client would keep its queue for ever
+		s.log.Warn("closing a connection with queued commands", "client", c.socket.RemoteAddr(), "cause", resp.ErrBudget)
+		wake()
+	})
 	defer g.input.Release()
 	defer g.queued.Release()
 	c.in.Charge(g.input)
