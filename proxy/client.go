@@ -38,8 +38,8 @@ func (c *conn) describe() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	cl := c.client
-	return fmt.Sprintf("id=%d addr=%s laddr=%s name=%s age=%d flags=N db=%d sub=0 psub=0 multi=-1 user=default resp=%d lib-name=%s lib-ver=%s\n",
-		c.id, c.socket.RemoteAddr(), c.socket.LocalAddr(), cl.name, int(time.Since(c.opened).Seconds()), cl.db, cl.protocol(), cl.libName, cl.libVersion)
+	return fmt.Sprintf("id=%d addr=%s laddr=%s name=%s age=%d flags=N db=%d sub=0 psub=0 multi=-1 user=%s resp=%d lib-name=%s lib-ver=%s\n",
+		c.id, c.socket.RemoteAddr(), c.socket.LocalAddr(), cl.name, int(time.Since(c.opened).Seconds()), cl.db, c.userName(), cl.protocol(), cl.libName, cl.libVersion)
 }
 
 // label checks that text can stand in a line of CLIENT LIST.

@@ -19,13 +19,17 @@ type command struct {
 	subcommands commandIndex
 }
 
-type flags uint8
+type flags uint16
 
 const (
-	readonly flags = 1 << iota // reads the rows of its keys
-	write                      // changes the rows of its keys
-	deletes                    // a write that on_delete can turn into an eviction
-	fast                       // as Redis has it; only reported
+	readonly  flags = 1 << iota // reads the rows of its keys
+	write                       // changes the rows of its keys
+	deletes                     // a write that on_delete can turn into an eviction
+	fast                        // as Redis has it; only reported
+	evicts                      // drops cached copies, which a read-only user may not
+	watches                     // takes keys of both kinds, and neither reads nor changes them
+	immediate                   // runs at once after MULTI too
+	noMulti                     // is refused after MULTI
 )
 
 // A keySpec gives the places of a command's keys. A negative last counts from
@@ -74,9 +78,7 @@ func (cmd *command) accepts(n int) bool {
 }
 
 // title is the name as a user types it: "CLIENT ID".
-func (cmd *command) title() string {
-	return strings.ToUpper(strings.ReplaceAll(cmd.name, "|", " "))
-}
+func (cmd *command) title() string { return title(cmd.name) }
 
 // A commandIndex finds commands by their last word, in lower case.
 type commandIndex map[string]*command
@@ -113,7 +115,7 @@ func (x commandIndex) resolve(args [][]byte) (*command, error) {
 	}
 	if parent := cmd; parent.subcommands != nil && len(args) > 1 {
 		if cmd = parent.subcommands.find(args[1]); cmd == nil {
-			return nil, unknownSubcommandError(parent, args[1])
+			return nil, unknownSubcommandError(parent.name, args[1])
 		}
 	}
 	if !cmd.accepts(len(args)) {

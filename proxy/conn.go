@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/throughline/throughline/proxy/resp"
@@ -17,7 +18,7 @@ const (
 )
 
 // A conn is one client's connection. Only its own goroutine uses it, but for
-// socket, outbox and describe.
+// socket, outbox, mailbox, drop and describe.
 type conn struct {
 	server *Server
 	id     int64
@@ -29,6 +30,16 @@ type conn struct {
 	login  login
 	guard  guard
 	ended  bool // no further command may run
+
+	input   input
+	dropped atomic.Bool // another goroutine has ended it
+
+	multi      multi
+	watched    watchlist
+	subscriber subscriber
+	tracker    *tracker // nil while tracking is off
+	mailbox    gate     // the pushes for this client
+	holding    bool     // its gates are held
 
 	run     run
 	current call // reused, so that a call allocates nothing
@@ -47,16 +58,28 @@ func newConn(s *Server, socket net.Conn, id int64) *conn {
 		outbox: resp.NewOutbox(socket, s.limits.WriteTimeout),
 	}
 	c.current = call{conn: c, Writer: &c.out}
+	c.input.socket, c.client.db, c.mailbox.deliver = socket, s.home(), c.sendPushes
+	c.run.window, c.run.eachName = firstWindow, c.run.yieldNames
 	return c
 }
 
 func (c *conn) serve() {
 	defer c.close()
+	defer c.forget()
 	defer c.server.contain(new(error))
-	for !c.ended && c.in.Fill(c.socket) == nil {
+	for !c.ended && c.in.Fill(&c.input) == nil {
+		c.holdPushes()
 		c.answerInput()
 		c.flush()
+		c.releasePushes()
 	}
+}
+
+// forget lets go of all that the connection holds in the store and in Redis.
+func (c *conn) forget() {
+	c.endMulti()
+	c.stopTracking()
+	c.unsubscribeAll()
 }
 
 // answerInput runs every whole command that has arrived.

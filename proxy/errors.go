@@ -41,8 +41,10 @@ const (
 // maxQuoted is how much of a client's text an error repeats.
 const maxQuoted = 128
 
-// writeError turns err into a reply. Its code tells whether anything was written.
-func writeError(w *resp.Writer, err error) {
+func writeError(w *resp.Writer, err error) { w.Error(errorText(err)) }
+
+// errorText turns err into a reply. Its code tells whether anything was written.
+func errorText(err error) string {
 	code := "ERR "
 	if errors.Is(err, backend.ErrUnknown) {
 		code = "UNKNOWN "
@@ -51,7 +53,7 @@ func writeError(w *resp.Writer, err error) {
 	} else if reply, ok := errors.AsType[replyError](err); ok {
 		code, err = "", reply
 	}
-	w.Error(code + err.Error())
+	return code + err.Error()
 }
 
 func errorf(format string, args ...any) error {
@@ -60,8 +62,10 @@ func errorf(format string, args ...any) error {
 
 func cut(text []byte) []byte { return text[:min(len(text), maxQuoted)] }
 
-func arityError(cmd *command) error {
-	return errorf("wrong number of arguments for '%s' command", cmd.name)
+func arityError(cmd *command) error { return wrongArity(cmd.name) }
+
+func wrongArity(name string) error {
+	return errorf("wrong number of arguments for '%s' command", name)
 }
 
 func unknownCommandError(args [][]byte) error {
@@ -75,14 +79,18 @@ func unknownCommandError(args [][]byte) error {
 	return errorf("unknown command '%s', with args beginning with: %s", cut(args[0]), quoted)
 }
 
-func unknownSubcommandError(parent *command, name []byte) error {
-	return errorf("unknown subcommand '%s'. Try %s HELP.", cut(name), strings.ToUpper(parent.name))
+func unknownSubcommandError(parent string, name []byte) error {
+	return errorf("unknown subcommand '%s'. Try %s HELP.", cut(name), title(parent))
 }
 
 func unmappedError(key []byte, s *schema.Schema) error {
+	return errorf("key '%s' matches no mapping; the patterns are %s", cut(key), patterns(s))
+}
+
+func patterns(s *schema.Schema) string {
 	patterns := make([]string, len(s.Mappings))
 	for i, m := range s.Mappings {
 		patterns[i] = m.Pattern
 	}
-	return errorf("key '%s' matches no mapping; the patterns are %s", cut(key), strings.Join(patterns, ", "))
+	return strings.Join(patterns, ", ")
 }

@@ -1,9 +1,11 @@
 package proxy
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/proxy/passthrough"
 	"github.com/throughline/throughline/proxy/resp"
 	"github.com/throughline/throughline/schema"
 )
@@ -11,102 +13,84 @@ import (
 // maxRunKeys ends a run. One command is never split, so a run can be longer.
 const maxRunKeys = 1000
 
-// A route is the way in which a request is run.
-type route uint8
-
-const (
-	alone   route = iota // at once, when everything before it is done
-	reading              // on rows fetched by one Store.Read
-	writing              // in a transaction, by one Store.Write
-)
-
-// A request is a command that is ready to run.
-type request struct {
-	command *command
-	args    [][]byte     // args[0] is the command's name
-	keys    []schema.Key // the command's keys, in order
-}
-
-func (r *request) route() route {
-	switch flags := r.command.flags; {
-	case flags&readonly != 0:
-		return reading
-	case flags&deletes != 0 && !slices.ContainsFunc(r.keys, deletesData):
-		return alone
-	case flags&write != 0:
-		return writing
-	}
-	return alone
-}
-
 // A run is consecutive requests with one route, waiting to go as one batch.
 // Each run ends before the next begins, so commands take effect in order.
 type run struct {
 	route    route
+	tracked  bool
 	requests []request
 	keys     []schema.Key // of all requests
+	window   int          // how many requests may go to Redis at once
 
 	// Storage that is reused from one run, or one request, to the next.
-	ids     []byte
-	matched []schema.Key
-	peeked  []backend.Result
+	ids      []byte
+	names    [][]byte
+	eachName iter.Seq[[]byte] // of names; made once, since making it allocates
+	matched  []schema.Key
+	peeked   []backend.Result
+	batch    passthrough.Batch
 }
+
+func (r *run) yieldNames(yield func([]byte) bool) { slices.Values(r.names)(yield) }
 
 // trim lets go of what a big request made the storage grow to.
 func (r *run) trim() {
+	clear(r.names[:cap(r.names)])
+	r.names = emptied(r.names, maxRunKeys)
 	r.ids = emptied(r.ids, 64*maxRunKeys)
 	r.keys = emptied(r.keys, 2*maxRunKeys)
 	r.matched = emptied(r.matched, maxRunKeys)
 	r.peeked = emptied(r.peeked, maxRunKeys)
 }
 
+func (r *run) full() bool {
+	return len(r.keys) >= maxRunKeys || r.route == relaying && len(r.requests) >= r.window
+}
+
 // dispatch answers a command or adds it to the run.
 func (c *conn) dispatch(args [][]byte) {
 	req := request{args: args}
-	if err := c.prepare(&req); err != nil {
+	if c.multi.open {
+		req.args = cloneArgs(args)
+	}
+	err := c.prepare(&req)
+	if c.tracker != nil {
+		req.tracked = c.tracker.covers(&req, c.multi.open)
+	}
+	if err == nil && !c.out.RESP3 && c.subscribed() {
+		err = whileSubscribed(&req)
+	}
+	if c.multi.open && (err != nil || req.command == nil || req.command.flags&immediate == 0) {
+		if err = c.enqueue(req, err); err == nil {
+			return
+		}
+	}
+	if err != nil {
 		c.finishRun()
 		writeError(&c.out, err)
 		c.replied()
 		return
 	}
-	run, route := &c.run, req.route()
-	if route != run.route || len(run.keys) >= maxRunKeys {
+	run := &c.run
+	if req.route != run.route || req.tracked != run.tracked || run.full() {
 		c.finishRun()
 	}
 	switch {
 	case c.ended:
-	case route == alone:
-		c.answer(&req, nil)
-	case route == reading && len(run.requests) == 0 && c.peek(req.keys):
+	case req.route == reading && len(run.requests) == 0 && !req.tracked && c.peek(req.keys):
 		c.answer(&req, run.peeked)
+	case req.route == alone:
+		c.answer(&req, nil)
+	case req.route == blocking:
+		c.block(req)
+	case req.route == mixing:
+		c.answerMixed(req)
 	default:
 		first := len(run.keys)
 		run.keys = append(run.keys, req.keys...)
 		req.keys = slices.Clip(run.keys[first:])
-		run.route, run.requests = route, append(run.requests, req)
+		run.route, run.tracked, run.requests = req.route, req.tracked, append(run.requests, req)
 	}
-}
-
-// prepare finds req's command and matches its keys, which last until the next prepare.
-func (c *conn) prepare(req *request) (err error) {
-	if req.command, err = c.server.commands.resolve(req.args); err != nil {
-		return err
-	}
-	run := &c.run
-	if len(run.requests) == 0 {
-		run.ids = run.ids[:0]
-	}
-	run.matched = run.matched[:0]
-	for name := range req.command.keys.of(req.args) {
-		var key schema.Key
-		key, run.ids = c.server.schema.Match(name, run.ids)
-		if key.Mapping == nil {
-			return unmappedError(name, c.server.schema)
-		}
-		run.matched = append(run.matched, key)
-	}
-	req.keys = run.matched
-	return nil
 }
 
 // peek reports whether the local tier has all of keys, and leaves their rows in run.peeked.
@@ -125,12 +109,17 @@ func (c *conn) peek(keys []schema.Key) bool {
 // answer runs a request outside a transaction, straight into the output.
 func (c *conn) answer(req *request, rows []backend.Result) {
 	c.current.request, c.current.rows = *req, rows
-	start := len(c.out.Buf)
-	if err := c.current.invoke(); err != nil {
-		c.out.Buf = c.out.Buf[:start]
-		writeError(&c.out, err)
-	}
+	c.current.respond()
 	c.replied()
+}
+
+// respond writes the handler's reply, or else its error.
+func (c *call) respond() {
+	start := len(c.Buf)
+	if err := c.invoke(); err != nil {
+		c.Buf = c.Buf[:start]
+		writeError(c.Writer, err)
+	}
 }
 
 // finishRun runs and answers the waiting requests.
@@ -139,22 +128,33 @@ func (c *conn) finishRun() {
 	if len(run.requests) == 0 {
 		return
 	}
-	if run.route == reading {
+	switch run.route {
+	case reading:
 		c.finishReads()
-	} else {
+	case writing:
 		c.finishWrites()
+	default:
+		c.finishRelays()
 	}
 	clear(run.requests)
 	run.requests, run.keys = run.requests[:0], run.keys[:0]
 }
 
 func (c *conn) finishReads() {
-	rows := c.server.store.Read(c.run.keys)
+	rows := c.read(c.run.requests, c.run.keys)
 	for i := range c.run.requests {
 		req := &c.run.requests[i]
 		c.answer(req, rows[:len(req.keys)])
 		rows = rows[len(req.keys):]
 	}
+}
+
+// read fetches keys, which are those of the requests.
+func (c *conn) read(requests []request, keys []schema.Key) []backend.Result {
+	if slices.ContainsFunc(requests, isTracked) {
+		return c.tracker.read(keyNames(requests), keys)
+	}
+	return c.server.store.Read(keys)
 }
 
 // finishWrites holds each reply back until its write is committed.
@@ -170,7 +170,10 @@ func (c *conn) finishWrites() {
 			return (&call{request: req, Writer: reply, conn: c, tx: tx}).invoke()
 		}}
 	}
+	settle := c.tracker.expectWrites(requests)
 	c.server.store.Write(writes)
+	settle(!slices.ContainsFunc(writes, func(w *backend.Write) bool { return w.Err != nil }))
+	c.deliverPushes() // so that a client has dropped its copy when it sees the reply
 	for i, w := range writes {
 		if w.Err != nil {
 			writeError(&c.out, w.Err)

@@ -30,8 +30,7 @@ var (
 	administration = strings.Fields(`acl asking bgrewriteaof bgsave client cluster clusterscan config debug failover
 		memory|purge migrate module monitor psync readonly readwrite replconf replicaof restore-asking save script|debug
 		sentinel sflush shutdown slaveof swapdb sync trimslots`)
-	harmless = strings.Fields("acl|cat acl|genpass acl|help")
-	writers  = strings.Fields("eval evalsha fcall publish spublish script|flush script|kill function|kill")
+	writers = strings.Fields("eval evalsha fcall publish spublish script|flush script|kill function|kill")
 )
 
 // Lookup returns the command or subcommand that args call. If the name is
@@ -91,7 +90,7 @@ func parseCatalog(list Reply) catalog {
 		listed := slices.Contains(administration, name) || slices.Contains(administration, container)
 		cmd := &Command{
 			Name:        name,
-			Admin:       flags.has("admin") || listed && !slices.Contains(harmless, name),
+			Admin:       flags.has("admin") || listed,
 			Writes:      flags.has("write") || slices.Contains(writers, name),
 			arity:       int(f[1].Int()),
 			blocking:    flags.has("blocking"),

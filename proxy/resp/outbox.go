@@ -98,6 +98,13 @@ func (o *Outbox) Wait(size int) error {
 	return o.err
 }
 
+// Unsent returns how many bytes wait for the client.
+func (o *Outbox) Unsent() int {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.unsent
+}
+
 func (o *Outbox) drain() {
 	o.mu.Lock()
 	defer o.mu.Unlock()

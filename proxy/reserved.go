@@ -1,0 +1,162 @@
+package proxy
+
+import (
+	"bytes"
+	_ "embed" // the scripts
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/throughline/throughline/proxy/passthrough"
+	"github.com/throughline/throughline/proxy/resp"
+	"github.com/throughline/throughline/schema"
+)
+
+// This file keeps the proxy's own keys and channels from clients.
+
+const (
+	errReserved replyError = "ERR keys and channels that begin with " + schema.ReservedPrefix + " are the proxy's own"
+
+	waitChannel = schema.ReservedPrefix + "wait"
+)
+
+var (
+	//go:embed lua/flush.lua
+	flushScript string
+	//go:embed lua/dbsize.lua
+	dbsizeScript string
+	//go:embed lua/randomkey.lua
+	randomKeyScript string
+)
+
+func reserved(name []byte) bool { return bytes.HasPrefix(name, []byte(schema.ReservedPrefix)) }
+
+// A listing is the shape of a reply that may hold reserved names.
+type listing uint8
+
+const (
+	nameList listing = iota + 1
+	scanPage
+)
+
+// visible returns the reply without the reserved names.
+func (l listing) visible(reply passthrough.Reply) passthrough.Reply {
+	switch {
+	case l == 0 || reply.IsError():
+		return reply
+	case l == scanPage:
+		page := reply.Elements()
+		return arrayOf(page[0], nameList.visible(page[1]))
+	}
+	return arrayOf(slices.DeleteFunc(reply.Elements(), func(name passthrough.Reply) bool { return reserved(name.Text()) })...)
+}
+
+func arrayOf(elements ...passthrough.Reply) passthrough.Reply {
+	var w resp.Writer
+	w.Array(len(elements))
+	for _, e := range elements {
+		w.Buf = append(w.Buf, e...)
+	}
+	return w.Buf
+}
+
+// screen refuses or rewrites a command of Redis's that could reach more than its keys.
+func (c *conn) screen(req *request) error {
+	switch name := req.remote.Name; name {
+	case "keys", "pubsub|channels", "pubsub|shardchannels":
+		req.listing = nameList
+	case "dbsize", "randomkey":
+		if script := map[string]string{"dbsize": dbsizeScript, "randomkey": randomKeyScript}[name]; c.database() == c.server.home() {
+			req.plain = passthrough.Args("EVAL", script, "0", schema.ReservedPrefix)
+		}
+	case "publish", "spublish":
+		return refuseReserved(req.args[1:2])
+	case "pubsub|numsub", "pubsub|shardnumsub":
+		return refuseReserved(req.args[2:])
+	case "sort", "sort_ro":
+		return c.screenSort(req.args[2:])
+	}
+	return nil
+}
+
+func refuseReserved(names [][]byte) error {
+	if slices.ContainsFunc(names, reserved) {
+		return errReserved
+	}
+	return nil
+}
+
+// screenSort checks the patterns of BY and GET, in which a member replaces the first star.
+func (c *conn) screenSort(options [][]byte) error {
+	for i := 0; i+1 < len(options); i++ {
+		if is(options[i], "store") {
+			i++
+		} else if is(options[i], "by") || is(options[i], "get") {
+			i++
+			before, after, starred := bytes.Cut(options[i], []byte("*"))
+			after, _, _ = bytes.Cut(after, []byte("->"))
+			switch {
+			case !starred:
+			case reserved(before) || strings.HasPrefix(schema.ReservedPrefix, string(before)):
+				return errorf("the pattern '%s' could reach the proxy's own keys; begin it with a prefix of yours", cut(options[i]))
+			case c.isMapped(slices.Concat(before, []byte("1"), after)):
+				return errorf("SORT is not implemented for mapped keys, such as those of '%s'", cut(options[i]))
+			}
+		}
+	}
+	return nil
+}
+
+// routeKeyless sends Redis those commands of the table that turn out to be for it.
+func (c *conn) routeKeyless(req *request) {
+	switch name := req.command.name; {
+	case c.server.redis == nil:
+	case name == "scan" && scannedMapping(c.server.schema, req.args) == nil:
+		req.plain, req.listing, req.route = req.args, scanPage, relaying
+	case name == "flushdb" && c.database() != c.server.home():
+		req.plain, req.route = req.args, relaying
+	case (name == "flushdb" || name == "flushall") && c.multi.open && validFlush(req.args):
+		req.plain, req.route = c.flushStep(req, "0", -1), relaying
+	}
+}
+
+// scan gets the calls that routeKeyless has left.
+func scan(c *call) error {
+	if s := c.conn.server.schema; scannedMapping(s, c.args) == nil {
+		return errorf("without the redis setting, SCAN needs a MATCH inside one mapping; the patterns are %s", patterns(s))
+	}
+	return scanRows(c)
+}
+
+func validFlush(args [][]byte) bool {
+	return len(args) == 1 || len(args) == 2 && (is(args[1], "sync") || is(args[1], "async"))
+}
+
+// flushStep is the command that flushes so many pages, or all for -1.
+func (c *conn) flushStep(req *request, cursor string, pages int) [][]byte {
+	return passthrough.Args("EVAL", flushScript, "0", schema.ReservedPrefix, strconv.FormatInt(c.server.home(), 10),
+		strings.TrimPrefix(req.command.name, "flush"), cursor, strconv.Itoa(pages))
+}
+
+// flushPlain goes page by page, so that Redis stays free for the cache's traffic.
+func flushPlain(c *call) error {
+	if !validFlush(c.args) {
+		return errSyntax
+	}
+	if c.conn.server.redis == nil {
+		return c.done(nil)
+	}
+	for cursor := "0"; ; {
+		reply, err := c.conn.ask(c.conn.flushStep(&c.request, cursor, 1), true)
+		switch {
+		case cursor != "0" && (err != nil || reply.IsError()):
+			return replyError("UNKNOWN Redis failed after some of the keys were deleted")
+		case err != nil:
+			return err
+		case reply[0] != '$':
+			c.Buf = append(c.Buf, reply...)
+			return nil
+		}
+		cursor = string(reply.Text())
+	}
+}
