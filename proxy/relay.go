@@ -127,7 +127,10 @@ func (c *conn) block(req request) {
 		}
 		link.Block(b, patience, c.readAhead, c.wake)
 		c.server.redis.Release(link)
-		c.ended = c.ended || link.Lost() && c.input.err != nil
+		if _, err := b.Reply(0); err != nil && c.input.err != nil {
+			c.ended = true
+		}
+		c.input.err = nil
 		_ = c.socket.SetReadDeadline(time.Time{})
 		if c.server.stopping.Err() != nil || c.dropped.Load() {
 			c.wake()

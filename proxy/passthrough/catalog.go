@@ -146,21 +146,21 @@ func parseKeySpecs(list Reply) []keySpec {
 	return specs
 }
 
-// appendKeys returns every argument that Redis could take for a key. It is not
-// sure if the keyword occurs twice, as when an option is repeated.
-func (s *keySpec) appendKeys(keys, args [][]byte) (_ [][]byte, sure bool) {
+// appendKeys returns every argument that Redis could take for a key. If the keyword
+// is repeated, that is all that follow: Redis reports the first STORE and obeys the last.
+func (s *keySpec) appendKeys(keys, args [][]byte) [][]byte {
 	first := s.index
 	if s.step <= 0 || first >= len(args) {
-		return keys, true
+		return keys
 	}
 	if s.keyword != nil {
 		isKeyword := func(arg []byte) bool { return bytes.EqualFold(arg, s.keyword) }
 		at := slices.IndexFunc(args[first:], isKeyword)
 		if at < 0 {
-			return keys, true
+			return keys
 		}
 		if first += at + 1; slices.ContainsFunc(args[first:], isKeyword) {
-			return keys, false
+			return append(keys, args[first:]...)
 		}
 	}
 	last := first + s.last
@@ -175,19 +175,18 @@ func (s *keySpec) appendKeys(keys, args [][]byte) (_ [][]byte, sure bool) {
 	for i := first; i <= last && i < len(args); i += s.step {
 		keys = append(keys, args[i])
 	}
-	return keys, true
+	return keys
 }
 
 // AppendKeys appends the keys among args to keys, asking Redis if it must.
 func (u *Upstream) AppendKeys(keys [][]byte, cmd *Command, args [][]byte) ([][]byte, error) {
+	if cmd.movable && cmd.specs != nil {
+		for i := range cmd.specs {
+			keys = cmd.specs[i].appendKeys(keys, args)
+		}
+		return keys, nil
+	}
 	if cmd.movable {
-		found, sure := keys, cmd.specs != nil
-		for i := 0; sure && i < len(cmd.specs); i++ {
-			found, sure = cmd.specs[i].appendKeys(found, args)
-		}
-		if sure {
-			return found, nil
-		}
 		var b Batch
 		b.Add(append(Args("COMMAND", "GETKEYS"), args...))
 		u.Do(0, Target{DB: u.Home()}, &b)
@@ -203,6 +202,5 @@ func (u *Upstream) AppendKeys(keys [][]byte, cmd *Command, args [][]byte) ([][]b
 			return nil, fmt.Errorf("%w: it answers COMMAND GETKEYS with %s", ErrNotSent, reply.Text())
 		}
 	}
-	keys, _ = cmd.fixed.appendKeys(keys, args)
-	return keys, nil
+	return cmd.fixed.appendKeys(keys, args), nil
 }
