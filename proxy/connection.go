@@ -30,7 +30,9 @@ func quit(c *call) error {
 
 func reset(c *call) error {
 	c.conn.forget()
-	c.conn.update(func(cl *client) { *cl = client{libName: cl.libName, libVersion: cl.libVersion, db: c.conn.server.home()} })
+	c.conn.update(func(cl *client) {
+		*cl = client{libName: cl.libName, libVersion: cl.libVersion, db: c.conn.server.home()}
+	})
 	c.conn.logOut()
 	c.Status("RESET")
 	return nil

@@ -97,7 +97,7 @@ func (c *conn) screenSort(options [][]byte) error {
 			after, _, _ = bytes.Cut(after, []byte("->"))
 			switch {
 			case !starred:
-			case reserved(before) || strings.HasPrefix(schema.ReservedPrefix, string(before)):
+			case reserved(before) || strings.HasPrefix(schema.ReservedPrefix, string(before)): //nolint:gocritic // a member can complete the prefix
 				return errorf("the pattern '%s' could reach the proxy's own keys; begin it with a prefix of yours", cut(options[i]))
 			case c.isMapped(slices.Concat(before, []byte("1"), after)):
 				return errorf("SORT is not implemented for mapped keys, such as those of '%s'", cut(options[i]))
