@@ -23,6 +23,8 @@ type Tx struct {
 	sql   database.Tx
 	err   error // of a statement; it dooms the transaction
 
+	bytes int // of the values written
+
 	rows    map[string]*stagedRow // locked or known to be absent, by the name of their entry
 	aliases map[string]*stagedRow // the same rows by other keys
 
@@ -157,6 +159,9 @@ func (tx *Tx) stage(r *stagedRow, c change, fields []schema.Field) {
 	}
 	r.change = c
 	for _, f := range fields {
+		if tx.bytes += len(f.Value.Text); tx.bytes > maxWritten {
+			tx.err = fmt.Errorf("a transaction cannot write more than %d MiB", maxWritten>>20)
+		}
 		i, found := slices.BinarySearchFunc(r.fields, f, func(a, b schema.Field) int { return a.Column.Pos - b.Column.Pos })
 		if found {
 			r.fields[i] = f

@@ -180,7 +180,10 @@ func classify(err error) error {
 	if _, ok := errors.AsType[*database.UnknownError](err); ok {
 		return markedError{err, ErrUnknown}
 	}
-	for _, passing := range []error{database.ErrUnavailable, database.ErrLocked, database.ErrConflict, cache.ErrAway, batch.ErrTimeout} {
+	if errors.Is(err, batch.ErrTimeout) || errors.Is(err, context.DeadlineExceeded) {
+		return markedError{fmt.Errorf("%w (limits.command_timeout)", err), ErrTryAgain}
+	}
+	for _, passing := range []error{database.ErrUnavailable, database.ErrLocked, database.ErrConflict, cache.ErrAway} {
 		if errors.Is(err, passing) {
 			return markedError{err, ErrTryAgain}
 		}

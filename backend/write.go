@@ -17,6 +17,8 @@ import (
 const (
 	// maxGroup bounds the keys of the writes that share a commit.
 	maxGroup = 1000
+	// maxWritten bounds the bytes of its values, which a short SETRANGE can make large.
+	maxWritten = 256 << 20
 	// groupLockWait is how long a group waits for one row before it is split.
 	groupLockWait = 100 * time.Millisecond
 	// maxConflicts bounds the runs of a write that keeps losing to others.

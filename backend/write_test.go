@@ -220,3 +220,13 @@ func TestCascadeIntoAStrongTableNeedsRedis(t *testing.T) {
 	}
 	n.want("order:1", "1")
 }
+
+func TestWritesAreBoundedInBytes(t *testing.T) {
+	n := newWorld(t).node(setup{timeout: time.Minute})
+	big := n.setting("name:1", strings.Repeat("x", maxWritten/2+1))
+	err := n.try(&Write{Keys: big.Keys, Apply: func(tx *Tx) error { return errors.Join(big.Apply(tx), big.Apply(tx)) }})
+	if err == nil || !strings.Contains(err.Error(), "256 MiB") {
+		t.Errorf("err = %v", err)
+	}
+	n.want("name:1", "A")
+}

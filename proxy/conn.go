@@ -131,7 +131,7 @@ func (c *conn) close() {
 	discarding.Go(func() { _, _ = io.Copy(io.Discard, c.socket) })
 	if err := c.outbox.Wait(0); errors.Is(err, os.ErrDeadlineExceeded) {
 		c.server.log.Warn("closed a connection that does not read its replies",
-			"client", c.socket.RemoteAddr(), "waited", c.server.limits.WriteTimeout)
+			"client", c.socket.RemoteAddr(), "limits.output_timeout", c.server.limits.WriteTimeout)
 	}
 	if socket, ok := c.socket.(interface{ CloseWrite() error }); ok {
 		_ = socket.CloseWrite()

@@ -110,6 +110,7 @@ func TestSameRepliesAsRedis(t *testing.T) {
 			s := script{T: rt}
 			for range rapid.IntRange(1, 6).Draw(rt, "blocks") {
 				s.commands(1, 20)
+				s.transaction()
 			}
 			s.add("MGET s:@1 s:@2 s:@3+HGETALL h:@1+HGETALL h:@2+PEXPIRETIME s:@1+PEXPIRETIME h:@1")
 			protocol, depth := pick(rt, []string{"2", "3"}), rapid.SampledFrom([]int{1000, 1, 7}).Draw(rt, "pipeline")

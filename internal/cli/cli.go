@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9/logging"
 )
 
 type commands struct {
@@ -24,6 +25,8 @@ func Main(demoMapping []byte) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	logging.Disable() // go-redis prints each failed dial; the cache logs an outage once
 
 	command := kong.Parse(&commands{Demo: demoCmd{mapping: demoMapping}},
 		kong.Name("throughline"),
