@@ -4,9 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"regexp"
-	"runtime"
-	"strings"
 	"testing"
 	"time"
 
@@ -53,37 +50,11 @@ func BenchmarkCompare(b *testing.B) {
 		}
 	}
 	text := medians.markdown() + fmt.Sprintf("Medians of %d rounds of %s, with %d crashes in a crashing run; seed %d.\n%s.\n",
-		*rounds, *runTime, crashes, *seed, on.machine())
+		*rounds, *runTime, crashes, *seed, harness.Machine(on.db, on.redis))
 	fmt.Print("\n", text, "\n")
 	if *write && !b.Failed() {
-		publish(b, text, medians.chart().SVG())
+		harness.Publish(b, "comparison", "scripts/compare -write", text, medians.chart().SVG())
 	}
-}
-
-func (b bench) machine() string {
-	client := connect(b.t, b.redis.URL)
-	defer client.Close()
-	cpu := runtime.GOARCH
-	info, _ := os.ReadFile("/proc/cpuinfo") // Linux only
-	if model := regexp.MustCompile(`model name\s*: (.+)`).FindSubmatch(info); model != nil {
-		cpu = string(model[1])
-	}
-	return fmt.Sprintf("Everything shares %d cores (%s, %s): Postgres %s with fsync %s, Redis %s, %s", runtime.NumCPU(), cpu, runtime.GOOS,
-		strings.Fields(b.db.Value("SHOW server_version"))[0], b.db.Value("SHOW fsync"),
-		client.InfoMap(ctx, "server").Item("Server", "redis_version"), runtime.Version())
-}
-
-func publish(t testing.TB, figures string, svg []byte) {
-	const page, begin, end = "../../docs/comparison", "<!-- scripts/compare -write -->\n", "<!-- end -->"
-	text, err := os.ReadFile(page + ".md")
-	harness.Check(t, err)
-	before, rest, _ := strings.Cut(string(text), begin)
-	_, after, found := strings.Cut(rest, end)
-	if !found {
-		t.Fatalf("%s.md lacks the marks %q and %q", page, begin, end)
-	}
-	harness.Check(t, os.WriteFile(page+".md", []byte(before+begin+"\n"+figures+"\n"+end+after), 0o644))
-	harness.Check(t, os.WriteFile(page+".svg", svg, 0o644))
 }
 
 func TestEveryContenderRunsThroughACrash(t *testing.T) {
