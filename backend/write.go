@@ -23,7 +23,7 @@ const (
 	groupLockWait = 100 * time.Millisecond
 	// maxConflicts bounds the runs of a write that keeps losing to others.
 	maxConflicts = 16
-	// commitTimeout ends well within the life that Fence.Wait vouches for.
+	// commitTimeout ends well within the life that Fence.Aged vouches for.
 	commitTimeout = 4 * time.Second
 	// maxDoubt is how long a commit of unknown outcome keeps its rows fenced.
 	maxDoubt = time.Hour
@@ -165,7 +165,7 @@ func (s *Store) commit(tx *Tx, writes []*Write) error {
 		tx.sql.Rollback()
 		fence.Abandon()
 		return errUnfenced(err)
-	case !fence.Wait():
+	case fence.Aged():
 		tx.sql.Rollback()
 		fence.Abandon()
 		return fmt.Errorf("%w: the proxy stalled before the commit", database.ErrUnavailable)

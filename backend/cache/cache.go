@@ -28,6 +28,10 @@ const (
 	// leaseWait outlasts any local lease, even on a clock that runs slow.
 	leaseWait = localLease + localLease/8
 
+	// holderMemory is how long a proxy counts as holding a lease. It is far longer
+	// than one, so that a small step of Redis's clock hides no holder.
+	holderMemory = 100 * time.Millisecond
+
 	fenceLife = 10 * time.Second
 	fillLife  = 5 * time.Second
 	// fillWait is how long a reader waits for another proxy's fill.
@@ -76,7 +80,8 @@ type shared interface {
 	// empty. The returned function stores them, or gives their leases up.
 	lease(t *Table, entries []*Entry) (fill func(leased []*Entry))
 
-	fence(f *Fence) (othersHoldLeases bool, err error)
+	// fence returns when no other proxy serves a local copy.
+	fence(f *Fence) error
 	extend(f *Fence)
 	invalidate(f *Fence) (intact bool, err error)
 	// owe makes up for a lost invalidation before anything is cached again.

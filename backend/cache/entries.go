@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -45,7 +46,7 @@ func (r *remote) checkServer(ctx context.Context, conn *redis.Conn) error {
 
 // raiseEpoch invalidates everything. The next reader makes a new epoch.
 func (r *remote) raiseEpoch(ctx context.Context, s *session) error {
-	return raiseScript.Run(ctx, s.client, []string{r.epochKey()}, r.noticeChannel(), r.notice(nil)).Err()
+	return raiseScript.Run(ctx, s.client, []string{r.epochKey()}, r.noticeChannel(), r.notice("", nil)).Err()
 }
 
 // timesLen is the size of a stored value's time of loading and life, in milliseconds.
@@ -167,25 +168,27 @@ func (r *remote) lease(t *Table, entries []*Entry) func([]*Entry) {
 	}
 }
 
-func (r *remote) fence(f *Fence) (othersHoldLeases bool, err error) {
-	var epoch string
+func (r *remote) fence(f *Fence) error {
+	var first string
 	for names := range slices.Chunk(f.names, maxBatch) {
 		keys := r.appendKeys([]string{r.epochKey(), r.registryKey()}, names)
-		var reply []string
-		if err := r.insist(func(s *session) (err error) {
-			reply, err = fenceScript.Run(s.ctx, s.client, keys,
-				f.token, fenceLife.Milliseconds(), r.noticeChannel(), r.notice(names), r.id, newToken()).StringSlice()
-			return err
+		if err := r.insist(func(s *session) error {
+			return r.announce(func(receipt string) ([]string, error) {
+				// A repeated call must not make the same epoch again, hence the new token.
+				reply, err := fenceScript.Run(s.ctx, s.client, keys, f.token, fenceLife.Milliseconds(), newToken(),
+					r.noticeChannel(), r.notice(receipt, names), r.id).StringSlice()
+				if err != nil {
+					return nil, err
+				}
+				first = cmp.Or(first, reply[0])
+				return reply[1:], nil
+			})
 		}); err != nil {
-			return false, err
+			return err
 		}
-		if epoch == "" {
-			epoch = reply[0]
-		}
-		othersHoldLeases = othersHoldLeases || reply[1] == "wait"
 	}
-	f.epoch = epoch
-	return othersHoldLeases, nil
+	f.epoch = first
+	return nil
 }
 
 func (r *remote) extend(f *Fence) {
@@ -202,7 +205,7 @@ func (r *remote) invalidate(f *Fence) (bool, error) {
 	for names := range slices.Chunk(f.names, maxBatch) {
 		keys := r.appendKeys([]string{r.epochKey()}, names)
 		if err := r.insist(func(s *session) error {
-			stood, err := invalidateScript.Run(s.ctx, s.client, keys, f.token, f.epoch, r.noticeChannel(), r.notice(names)).Bool()
+			stood, err := invalidateScript.Run(s.ctx, s.client, keys, f.token, f.epoch, r.noticeChannel(), r.notice("", names)).Bool()
 			intact = intact && stood
 			return err
 		}); err != nil {

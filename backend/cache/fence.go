@@ -8,7 +8,7 @@ import (
 )
 
 // A Fence keeps entries and tables out of every cache while a write commits.
-// A write goes Raise, Wait, commit, Lift. It is for one goroutine.
+// A write goes Raise, commit, Lift. It is for one goroutine.
 type Fence struct {
 	cache *Cache
 	names []string
@@ -16,28 +16,22 @@ type Fence struct {
 	epoch string // the one it was raised in; empty if it was not
 
 	raised instant
-	clear  instant // when no proxy serves a local copy any more
 }
 
-// Raise fences the named entries and tables. Even if it fails, the Fence must
-// be lifted or abandoned once the write is over.
+// Raise fences the named entries and tables, and returns when no proxy serves a
+// copy of them. Even if it fails, the Fence must be lifted or abandoned once the
+// write is over.
 func (c *Cache) Raise(names []string) (*Fence, error) {
 	f := &Fence{cache: c, names: names, token: newToken(), raised: now()}
-	othersHoldLeases, err := c.shared.fence(f)
+	err := c.shared.fence(f)
 	// Only now: a read that asked Redis before the fence holds an older ticket.
 	c.drop(names)
-	if othersHoldLeases {
-		f.clear = now() + leaseWait
-	}
 	return f, err
 }
 
-// Wait returns when the write may commit. It reports false if the process has
-// stalled for so long that the fence might expire before the commit is done.
-func (f *Fence) Wait() bool {
-	time.Sleep(f.clear - now())
-	return now()-f.raised < fenceLife/2
-}
+// Aged reports whether the process has stalled for so long that the fence might
+// expire before a commit is done.
+func (f *Fence) Aged() bool { return now()-f.raised > fenceLife/2 }
 
 // Extend gives a fence that still stands a new life.
 func (f *Fence) Extend() { f.cache.shared.extend(f) }

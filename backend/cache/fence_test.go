@@ -1,50 +1,82 @@
 package cache
 
 import (
+	"context"
 	"log/slog"
 	"testing"
+	"time"
 
 	"github.com/throughline/throughline/internal/testserver"
 )
 
 // The window in which a missing wait would show is too short to hit reliably,
-// so this checks the rule itself, on the one clock that both caches share.
-func TestNoLeaseFromBeforeAFenceOutlastsItsWait(t *testing.T) {
+// so this checks the rule itself, on the one clock that the caches share.
+func TestNoCopyIsServedOnceAFenceIsRaised(t *testing.T) {
 	redis := testserver.StartRedis(t)
-	open := func() *Cache {
-		c, err := Open(Options{Redis: redis.URL, LocalBytes: 1 << 20, Log: slog.New(slog.DiscardHandler)})
+	link := testserver.NewLink(t, redis.Addr)
+	const name = "t\x00row"
+	open := func(addr string) (c *Cache, read func(), serves func() bool) {
+		c, err := Open(Options{Redis: "redis://" + addr, LocalBytes: 1 << 20, Log: slog.New(slog.DiscardHandler)})
 		if err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(c.Close)
-		return c
+		table := c.Table("t", "")
+		source := c.Source(table, func(_ context.Context, entries []*Entry) error {
+			entries[0].Life = time.Hour
+			return nil
+		})
+		read = func() {
+			c.Read([]*Entry{{Source: source, Name: name}}, time.Now().Add(time.Minute))
+			c.CatchUp()
+		}
+		return c, read, func() bool {
+			at, until := now(), c.shared.leasedUntil()
+			it, _ := c.local.get(table, []byte(name), at, false)
+			return it != nil && at < until
+		}
 	}
-	writer, reader := open(), open()
-	for round := range 50 {
-		reader.CatchUp()
-		until := reader.shared.leasedUntil()
-		if round%2 == 0 {
-			writer.CatchUp() // must not hide the other holder
-		}
-		f, err := writer.Raise([]string{"t\x00row"})
-		if err != nil || !f.Wait() {
-			t.Fatal("cannot fence:", err)
-		}
-		if left := until - now(); left > 0 {
-			t.Fatalf("the write may commit with %v of another's lease left", left)
-		}
-		f.Abandon()
+	writer, _, _ := open(redis.Addr)
+	_, readNear, nearServes := open(redis.Addr)
+	_, readFar, farServes := open(link.Addr)
 
-		reader.CatchUp()
-		until = reader.shared.leasedUntil()
-		if err := writer.Evict([]string{"t\x00row"}); err != nil || until > now() {
-			t.Fatal("an eviction returned within another's lease:", err)
+	for round := range 90 {
+		readNear()
+		readFar()
+		link.Hang() // it gets no notice and sends no receipt, but the other one does
+		var err error
+		if round%3 == 0 {
+			err = writer.Evict([]string{name})
+		} else {
+			var f *Fence
+			f, err = writer.Raise([]string{name})
+			if farServes() || nearServes() {
+				t.Fatal("the write may commit while a copy is served")
+			}
+			f.Abandon()
 		}
+		if err != nil || farServes() || nearServes() {
+			t.Fatal("a copy is still served; error:", err)
+		}
+		link.Restore()
 	}
-	testserver.Eventually(t, "a lone writer skips the wait", func() bool {
-		writer.CatchUp()
-		f, err := writer.Raise([]string{"t\x00row"})
-		f.Abandon()
-		return err == nil && f.clear == 0
-	})
+}
+
+func TestLoneWriterFindsNoHolder(t *testing.T) {
+	c, err := Open(Options{Redis: testserver.StartRedis(t).URL, Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	r := c.shared.(*remote)
+	holders := func() []string {
+		c.CatchUp()
+		reply, err := fenceScript.Run(t.Context(), r.current.Load().client, []string{r.epochKey(), r.registryKey(), r.key("row")},
+			newToken(), 1, newToken(), "unheard", "", r.id).StringSlice()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return reply[1:]
+	}
+	testserver.Eventually(t, "the new registry is trusted", func() bool { return len(holders()) == 0 })
 }

@@ -4,14 +4,15 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/throughline/throughline/internal/batch"
 	"github.com/throughline/throughline/schema"
 )
 
-// A notice tells other proxies to drop their local copies. It is the sender's
-// id followed by the names, encoded as a row; no names means everything.
+// A notice tells other proxies to drop their local copies. It is a row of the
+// sender's id, a receipt number or nothing, and the names; no names means everything.
 //
 // The local lease rests on their order. To renew it, a proxy has Redis echo the
 // time of asking onto the connection that carries the notices:
@@ -22,20 +23,22 @@ import (
 //     after 1 arrives behind the notice, so the copy is gone.
 
 func (r *remote) noticeChannel() string { return r.prefix + "notices" }
-func (r *remote) echoChannel() string   { return r.prefix + "echo:" + r.id }
 
-func (r *remote) notice(names []string) string {
-	values := make([]schema.Value, len(names))
-	for i, name := range names {
-		values[i] = schema.ValueOf(name)
+// inbox is the channel for a proxy's echoes and receipts.
+func (r *remote) inbox(proxy string) string { return r.prefix + "inbox:" + proxy }
+
+func (r *remote) notice(receipt string, names []string) string {
+	values := append(make([]schema.Value, 0, 2+len(names)), schema.ValueOf(r.id), schema.ValueOf(receipt))
+	for _, name := range names {
+		values = append(values, schema.ValueOf(name))
 	}
-	return r.id + string(schema.NewRow(values...))
+	return string(schema.NewRow(values...))
 }
 
 // subscribe returns once notices are certain to arrive.
 func (r *remote) subscribe(ctx context.Context, s *session) error {
 	s.notices = s.client.Subscribe(ctx)
-	if err := s.notices.Subscribe(ctx, r.noticeChannel(), r.echoChannel()); err != nil {
+	if err := s.notices.Subscribe(ctx, r.noticeChannel(), r.inbox(r.id)); err != nil {
 		return err
 	}
 	for range 2 {
@@ -49,34 +52,40 @@ func (r *remote) subscribe(ctx context.Context, s *session) error {
 // listen handles notices until the first error. go-redis would reconnect and
 // carry on, hiding a gap.
 func (r *remote) listen(s *session) error {
-	echoes := r.echoChannel()
+	inbox := r.inbox(r.id)
 	for {
 		m, err := s.notices.ReceiveMessage(context.Background())
 		if err != nil {
 			return err
 		}
-		if m.Channel == echoes {
-			s.echo(m.Payload)
+		if m.Channel != inbox {
+			r.handleNotice(s, schema.Row(m.Payload))
+		} else if receipt, ok := strings.CutPrefix(m.Payload, receiptMark); ok {
+			r.handleReceipt(receipt)
 		} else {
-			r.handleNotice(m.Payload)
+			s.echo(m.Payload)
 		}
 	}
 }
 
-func (r *remote) handleNotice(payload string) {
-	if len(payload) <= tokenLen {
+func (r *remote) handleNotice(s *session, notice schema.Row) {
+	sender := notice.At(0).Text
+	if sender == r.id {
+		return // it has dropped its own copies
+	}
+	values := notice.AppendValues(nil)
+	if len(values) <= 2 {
 		r.cache.dropAll()
 		return
 	}
-	if payload[:tokenLen] == r.id {
-		return // the writer has dropped its own copies
-	}
-	values := schema.Row(payload[tokenLen:]).AppendValues(nil)
-	names := make([]string, len(values))
-	for i, v := range values {
+	names := make([]string, len(values)-2)
+	for i, v := range values[2:] {
 		names[i] = v.Text
 	}
 	r.cache.drop(names)
+	if number := values[1].Text; number != "" {
+		r.sendReceipt(s, sender, number)
+	}
 }
 
 func (s *session) echo(payload string) {
@@ -117,7 +126,7 @@ func (r *remote) renewLease(context.Context, []struct{}) {
 		asked := now()
 		timeout := time.NewTimer(redisTimeout)
 		defer timeout.Stop()
-		err := renewScript.Run(s.ctx, s.client, []string{r.registryKey()}, r.id, r.echoChannel(), int64(asked)).Err()
+		err := renewScript.Run(s.ctx, s.client, []string{r.registryKey()}, r.id, r.inbox(r.id), int64(asked)).Err()
 		for err == nil && instant(s.until.Load()) < asked+localLease {
 			select {
 			case <-s.echoed:

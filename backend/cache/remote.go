@@ -38,6 +38,8 @@ type remote struct {
 	fetches  batch.Queue[[]*Entry]
 	renewals batch.Queue[struct{}]
 	renewing atomic.Bool
+	receipts sync.Map    // *receipts by number
+	crowded  atomic.Bool // the last write found too many lease holders to ask
 
 	current atomic.Pointer[session] // nil while Redis is away; stored under mu
 	mu      sync.Mutex

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"embed"
+	"fmt"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -21,7 +22,7 @@ var (
 )
 
 func script(name string) *redis.Script {
-	return redis.NewScript(source("prelude") + source(name))
+	return redis.NewScript(fmt.Sprintf("local HOLDER_MEMORY = %d\n%s%s", holderMemory.Milliseconds(), source("prelude"), source(name)))
 }
 
 func source(name string) string {

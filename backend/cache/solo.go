@@ -25,9 +25,9 @@ func (s *solo) lease(t *Table, entries []*Entry) func([]*Entry) {
 	return func([]*Entry) {}
 }
 
-func (s *solo) fence(f *Fence) (bool, error) {
+func (s *solo) fence(f *Fence) error {
 	s.count(f, +1)
-	return false, nil
+	return nil
 }
 
 func (s *solo) invalidate(f *Fence) (bool, error) {

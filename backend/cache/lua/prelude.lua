@@ -5,8 +5,8 @@
 --   an entry V <generation> <shape> <times> <value>,
 --            L <generation> <token> (a fill lease), or a fence
 --   a fence  F, then <token> <expiry> for each writer
---   leases   the registry, a hash: who renewed a local lease last and when, and
---            when anyone else did
+--   leases   the registry, a sorted set: proxies by when they last renewed a
+--            local lease
 --
 -- Epochs and generations are random, and a missing one is replaced by a new
 -- one, so losing a key can only invalidate.
@@ -56,5 +56,23 @@ local function other_writers(fence, token, time)
     end
   end
   return others, last, mine
+end
+
+-- A missing registry may have listed anyone. '?' stands for them, and sends no receipt.
+local function open_registry(key, time)
+  if redis.call('EXISTS', key) == 0 then
+    redis.call('ZADD', key, time, '?')
+  end
+end
+
+-- Appends the proxies other than me that may hold a local lease.
+local function add_holders(reply, key, me, time)
+  open_registry(key, time)
+  for _, proxy in ipairs(redis.call('ZRANGEBYSCORE', key, time - HOLDER_MEMORY, '+inf')) do
+    if proxy ~= me then
+      reply[#reply + 1] = proxy
+    end
+  end
+  return reply
 end
 
