@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bufio"
 	"fmt"
 	"net"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/tidwall/redcon"
 
 	"github.com/throughline/throughline/integration/harness"
 	"github.com/throughline/throughline/internal/testserver"
@@ -119,20 +121,27 @@ func (r *rig) output(cmd *exec.Cmd) string {
 	return string(out)
 }
 
-// each sends a command for each of n ids, and checks what each reply holds.
+// each sends a command for each of n ids, and checks what each reply holds. It
+// uses a bare connection, as twemproxy hangs up on a client library's HELLO.
 func (r *rig) each(s *server, n int, command func(id int) []any, want func(id int) string) {
-	ctx := r.t.Context()
-	for first := 0; first < n; first += 1000 {
-		pipe := s.client.Pipeline()
-		for id := first; id < min(n, first+1000); id++ {
-			pipe.Do(ctx, command(id)...)
+	conn, err := net.Dial("tcp", s.addr)
+	harness.Check(r.t, err)
+	defer conn.Close()
+	go func() {
+		var out []byte
+		for id := range n {
+			out = redcon.AppendAny(out, command(id))
 		}
-		replies, err := pipe.Exec(ctx)
-		harness.Check(r.t, err)
-		for i, reply := range replies {
-			if got := fmt.Sprint(reply.(*redis.Cmd).Val()); !strings.Contains(got, want(first+i)) {
-				r.t.Fatalf("%v: want %s", reply, want(first+i))
-			}
+		_, _ = conn.Write(out) // a failure shows in the replies
+	}()
+	replies := bufio.NewScanner(conn)
+	replies.Split(func(data []byte, _ bool) (int, []byte, error) {
+		size, reply := redcon.ReadNextRESP(data)
+		return size, reply.Raw, nil
+	})
+	for id := range n {
+		if !replies.Scan() || replies.Bytes()[0] == '-' || !strings.Contains(replies.Text(), want(id)) {
+			r.t.Fatalf("%v = %q, %v; want %s", command(id), replies.Text(), replies.Err(), want(id))
 		}
 	}
 }
