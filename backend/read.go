@@ -7,8 +7,8 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// Peek returns a key's row if the local tier can answer right now. It neither
-// blocks nor allocates.
+// Peek returns a key's row if the local tier has it. It does not allocate, and
+// waits at most for the local lease to be renewed.
 func (s *Store) Peek(key schema.Key) (schema.Row, bool) {
 	if key.Err != nil {
 		return "", true

@@ -32,8 +32,8 @@ func TestNoCopyIsServedOnceAFenceIsRaised(t *testing.T) {
 		}
 		return c, read, func() bool {
 			at, until := now(), c.shared.leasedUntil()
-			it, _ := c.local.get(table, []byte(name), at, false)
-			return it != nil && at < until
+			_, ok, _ := c.local.get(table, []byte(name), at, false)
+			return ok && at < until
 		}
 	}
 	writer, _, _ := open(redis.Addr)

@@ -3,6 +3,7 @@ package cache
 import (
 	"hash/maphash"
 	"math"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -15,8 +16,11 @@ const (
 	// names on one stripe cost each other an installation, never correctness.
 	stripeCount = 512
 	// itemOverhead is the memory that an item takes beyond its name and value:
-	// the list element, the map slot and the header that came from Redis.
-	itemOverhead = 240
+	// the list element and the map slot.
+	itemOverhead = 170
+	// promoteEvery is one in how many hits moves its item to the front of the LRU,
+	// which costs more than the rest of the lookup.
+	promoteEvery = 8
 )
 
 // local is the in-process tier: an LRU bounded in bytes.
@@ -29,20 +33,24 @@ type local struct {
 type shard struct {
 	mu sync.Mutex
 	// Keyed by the name's hash, so that looking up bytes needs no string.
-	items   *simplelru.LRU[uint64, *item]
+	items   *simplelru.LRU[uint64, item]
 	bytes   int64
 	hits    uint64
 	notices [stripeCount]uint32
 }
 
-// An item is immutable.
+// An item is laid out so that a hit touches little memory: it lies in the LRU's
+// own element, and its name and value are one string.
 type item struct {
-	name, value     string
+	text            string
+	nameLen         int
 	generation      uint64
 	loaded, expires instant
 }
 
-func (it *item) size() int64 { return int64(len(it.name)+len(it.value)) + itemOverhead }
+func (it *item) size() int64 { return int64(len(it.text)) + itemOverhead }
+
+func (it *item) value() string { return it.text[it.nameLen:] }
 
 // A ticket is taken before asking Redis for an entry. It admits the answer to
 // the local tier only if no notice for the entry has come since.
@@ -56,7 +64,7 @@ func newLocal(bytes int64) *local {
 	for i := range l.shards {
 		s := &l.shards[i]
 		// The only error is for a size below 1.
-		s.items, _ = simplelru.NewLRU(math.MaxInt, func(_ uint64, it *item) { s.bytes -= it.size() })
+		s.items, _ = simplelru.NewLRU(math.MaxInt, func(_ uint64, it item) { s.bytes -= it.size() })
 	}
 	return l
 }
@@ -67,27 +75,29 @@ func (l *local) lock(hash uint64) (s *shard, notices *uint32) {
 	return s, &s.notices[hash/shardCount%stripeCount]
 }
 
-// get returns the live item called name, or nil, and a ticket for fetching it.
-// It counts a hit only if the caller holds a lease and so can serve the item.
-func (l *local) get(t *Table, name []byte, at instant, leased bool) (*item, ticket) {
+// get returns the live item called name, if there is one, and a ticket for
+// fetching it. It counts a hit only if the caller holds a lease and so can serve it.
+func (l *local) get(t *Table, name []byte, at instant, leased bool) (it item, ok bool, tk ticket) {
 	if l.budget == 0 {
-		return nil, ticket{}
+		return it, false, tk
 	}
 	hash := maphash.Bytes(l.seed, name)
 	s, notices := l.lock(hash)
-	tk := ticket{*notices, t.generation.Load()}
-	it, ok := s.items.Get(hash)
+	tk = ticket{*notices, t.generation.Load()}
+	it, ok = s.items.Peek(hash)
 	switch {
-	case !ok || it.name != string(name):
-		it = nil
+	case !ok || it.text[:it.nameLen] != string(name):
+		ok = false
 	case it.generation != tk.generation || it.expires <= at:
 		s.items.Remove(hash)
-		it = nil
+		ok = false
 	case leased:
-		s.hits++
+		if s.hits++; rand.Uint32()%promoteEvery == 0 {
+			s.items.Get(hash)
+		}
 	}
 	s.mu.Unlock()
-	return it, tk
+	return it, ok, tk
 }
 
 // install keeps a copy of e if its ticket is still good.
@@ -96,7 +106,7 @@ func (l *local) install(e *Entry) {
 		return
 	}
 	loaded := now() - max(time.Since(e.loaded), 0) // another proxy's clock may be ahead
-	it := &item{e.Name, e.Value, e.ticket.generation, loaded, loaded + e.Life}
+	it := item{e.Name + e.Value, len(e.Name), e.ticket.generation, loaded, loaded + e.Life}
 	hash := maphash.String(l.seed, e.Name)
 	s, notices := l.lock(hash)
 	defer s.mu.Unlock()

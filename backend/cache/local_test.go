@@ -8,13 +8,13 @@ import (
 )
 
 func put(l *local, t *Table, name, value string, life time.Duration) {
-	_, tk := l.get(t, []byte(name), now(), false)
+	_, _, tk := l.get(t, []byte(name), now(), false)
 	l.install(&Entry{Name: name, Value: value, Life: life, loaded: time.Now(), ticket: tk})
 }
 
 func has(l *local, t *Table, name string, at instant) bool {
-	it, _ := l.get(t, []byte(name), at, false)
-	return it != nil
+	_, ok, _ := l.get(t, []byte(name), at, false)
+	return ok
 }
 
 func TestLocalTierIsBoundedInBytes(t *testing.T) {

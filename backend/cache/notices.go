@@ -117,12 +117,14 @@ func (r *remote) renewSoon() {
 }
 
 func (r *remote) renew() {
+	if now() < instant(r.refusedUntil.Load()) {
+		return
+	}
 	_ = r.renewals.Do(struct{}{}, batch.Terms{}) // without a deadline it cannot time out
 }
 
 func (r *remote) renewLease(context.Context, []struct{}) {
-	// If this fails the lease runs out, which readers see for themselves.
-	_ = r.try(func(s *session) error {
+	err := r.try(func(s *session) error {
 		asked := now()
 		timeout := time.NewTimer(redisTimeout)
 		defer timeout.Stop()
@@ -138,4 +140,9 @@ func (r *remote) renewLease(context.Context, []struct{}) {
 		}
 		return err
 	})
+	// After a failure the lease runs out, which readers see for themselves. A full
+	// Redis would go on refusing it for each key that they read.
+	if isFull(err) {
+		r.refusedUntil.Store(int64(now() + holderMemory))
+	}
 }

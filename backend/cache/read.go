@@ -60,30 +60,47 @@ func (c *Cache) Source(t *Table, load Load) *Source {
 	return s
 }
 
-// Peek returns the local copy of an entry, if it may be served right now.
-// It neither blocks nor allocates.
+// Peek returns the local copy of an entry, if it may be served. If only the
+// lease is lacking it waits for a renewal, which serves all readers at once.
+// Otherwise it neither blocks nor allocates.
 func (c *Cache) Peek(t *Table, name []byte) (value string, ok bool) {
+	value, ok, _ = c.peek(t, name, now())
+	return value, ok
+}
+
+// peek answers a read that began at this instant.
+func (c *Cache) peek(t *Table, name []byte, began instant) (string, bool, ticket) {
 	// The lease is read first: it vouches for notices handled before, not after.
-	at, until := now(), c.shared.leasedUntil()
-	it, _ := c.local.get(t, name, at, at < until)
-	if it == nil || at >= until {
-		return "", false
+	until := c.shared.leasedUntil()
+	it, ok, tk := c.local.get(t, name, began, began < until)
+	if ok && began >= until {
+		c.shared.renew()
+		until = c.shared.leasedUntil()
+		it, ok, tk = c.local.get(t, name, began, began < until)
 	}
-	if until-at < localLease/2 {
+	if !ok || began >= until {
+		return "", false, tk
+	}
+	if until-began < localLease/2 {
 		c.shared.renewSoon()
 	}
-	return it.value, true
+	return it.value(), true, tk
 }
 
 // Read answers entries, whose names must differ, from the nearest tier that has them.
 func (c *Cache) Read(entries []*Entry, deadline time.Time) {
-	var cached []*Entry
+	began, cached := now(), make([]*Entry, 0, len(entries))
 	for _, e := range entries {
-		if e.Source.table != nil {
-			cached = append(cached, e)
+		if t := e.Source.table; t != nil {
+			var ok bool
+			if e.Value, ok, e.ticket = c.peek(t, []byte(e.Name), began); ok {
+				e.state = found
+			} else {
+				cached = append(cached, e)
+			}
 		}
 	}
-	if cached = c.readLocal(cached); len(cached) > 0 {
+	if len(cached) > 0 {
 		c.shared.fetch(cached)
 		c.keepHits(cached)
 	}
@@ -103,30 +120,6 @@ func (c *Cache) Read(entries []*Entry, deadline time.Time) {
 		}
 	}
 	others.Wait()
-}
-
-// readLocal answers what the local tier has and returns the rest, with tickets.
-func (c *Cache) readLocal(entries []*Entry) []*Entry {
-	at := now()
-	look := func() (rest []*Entry, lapsed bool) {
-		valid := at < c.shared.leasedUntil()
-		for _, e := range entries {
-			var it *item
-			if it, e.ticket = c.local.get(e.Source.table, []byte(e.Name), at, valid); it != nil && valid {
-				e.Value, e.state = it.value, found
-			} else {
-				rest, lapsed = append(rest, e), lapsed || it != nil
-			}
-		}
-		return rest, lapsed
-	}
-	rest, lapsed := look()
-	if lapsed {
-		// One renewal serves all readers, where fetching would cost each its own.
-		c.shared.renew()
-		rest, _ = look()
-	}
-	return rest
 }
 
 // keepHits installs the entries that were found in Redis.
@@ -240,8 +233,8 @@ const (
 func (c *Cache) Locate(e *Entry) (Tier, time.Duration) {
 	c.shared.renew()
 	at := now()
-	if it, _ := c.local.get(e.Source.table, []byte(e.Name), at, false); it != nil {
-		e.Value = it.value
+	if it, ok, _ := c.local.get(e.Source.table, []byte(e.Name), at, false); ok {
+		e.Value = it.value()
 		return Local, at - it.loaded
 	}
 	if c.shared.fetch([]*Entry{e}); e.state == found {

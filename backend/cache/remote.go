@@ -35,11 +35,12 @@ type remote struct {
 	id      string // this proxy's, in notices and the lease registry
 	prefix  string // of this database's keys and channels
 
-	fetches  batch.Queue[[]*Entry]
-	renewals batch.Queue[struct{}]
-	renewing atomic.Bool
-	receipts sync.Map    // *receipts by number
-	crowded  atomic.Bool // the last write found too many lease holders to ask
+	fetches      batch.Queue[[]*Entry]
+	renewals     batch.Queue[struct{}]
+	refusedUntil atomic.Int64 // an instant
+	renewing     atomic.Bool
+	receipts     sync.Map    // *receipts by number
+	crowded      atomic.Bool // the last write found too many lease holders to ask
 
 	current atomic.Pointer[session] // nil while Redis is away; stored under mu
 	mu      sync.Mutex
