@@ -171,7 +171,7 @@ func (n *node) key(text string) schema.Key {
 // get reads as the proxy does. It spells NULL and absence "nil".
 func (n *node) get(text string) (string, error) {
 	key := n.key(text)
-	row, ok := n.Peek(key)
+	row, ok := n.Peek(key, Now())
 	if !ok {
 		r := n.Read([]schema.Key{key})[0]
 		if r.Err != nil {

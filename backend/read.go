@@ -7,27 +7,33 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
+// A Moment is a time at or after a request's arrival.
+type Moment = cache.Moment
+
+// Now returns the present Moment.
+func Now() Moment { return cache.Now() }
+
 // Peek returns a key's row if the local tier has it. It does not allocate, and
 // waits at most for the local lease to be renewed.
-func (s *Store) Peek(key schema.Key) (schema.Row, bool) {
+func (s *Store) Peek(key schema.Key, arrived Moment) (schema.Row, bool) {
 	if key.Err != nil {
 		return "", true
 	}
 	x := s.indexes[key.Mapping.Index]
 	buf := make([]byte, 0, nameSize)
-	value, ok := s.cache.Peek(x.cached, x.appendName(buf, key.ID))
+	value, ok := s.cache.Peek(x.cached, x.appendName(buf, key.ID), arrived)
 	if !ok || x.direct {
 		return live(x.Table, schema.Row(value)), ok
 	}
 	a := alias(value)
 	if primary := a.primary(); primary != "" {
-		value, ok = s.cache.Peek(x.cached, append(append(buf, x.rowPrefix...), primary...))
+		value, ok = s.cache.Peek(x.cached, append(append(buf, x.rowPrefix...), primary...), arrived)
 		return live(x.Table, schema.Row(value)), ok && x.holds(schema.Row(value), a.key())
 	}
 	if x.exact {
 		return "", true
 	}
-	value, ok = s.cache.Peek(x.cached, append(buf, x.versionName...))
+	value, ok = s.cache.Peek(x.cached, append(buf, x.versionName...), arrived)
 	return "", ok && value == a.version()
 }
 

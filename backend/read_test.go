@@ -51,7 +51,7 @@ func TestLocalHitDoesNotAllocate(t *testing.T) {
 		n.wantCached(text, want)
 		key := n.key(text)
 		if allocs := testing.AllocsPerRun(100, func() {
-			if _, ok := n.Peek(key); !ok {
+			if _, ok := n.Peek(key, Now()); !ok {
 				t.Errorf("%s is not local", text)
 			}
 		}); allocs > 0 {

@@ -22,6 +22,8 @@ type run struct {
 	keys     []schema.Key // of all requests
 	window   int          // how many requests may go to Redis at once
 
+	arrived backend.Moment // of the input at hand; 0 once anything may have waited
+
 	// Storage that is reused from one run, or one request, to the next.
 	ids      []byte
 	names    [][]byte
@@ -35,6 +37,7 @@ func (r *run) yieldNames(yield func([]byte) bool) { slices.Values(r.names)(yield
 
 // trim lets go of what a big request made the storage grow to.
 func (r *run) trim() {
+	r.arrived = 0
 	clear(r.names[:cap(r.names)])
 	r.names = emptied(r.names, maxRunKeys)
 	r.ids = emptied(r.ids, 64*maxRunKeys)
@@ -75,10 +78,14 @@ func (c *conn) dispatch(args [][]byte) {
 	if req.route != run.route || req.tracked != run.tracked || run.full() {
 		c.finishRun()
 	}
+	if !c.ended && req.route == reading && len(run.requests) == 0 && !req.tracked && c.peek(req.keys) {
+		c.answer(&req, run.peeked)
+		return
+	}
+	// What follows may wait, as BLPOP does, and later reads must come after it.
+	run.arrived = 0
 	switch {
 	case c.ended:
-	case req.route == reading && len(run.requests) == 0 && !req.tracked && c.peek(req.keys):
-		c.answer(&req, run.peeked)
 	case req.route == alone:
 		c.answer(&req, nil)
 	case req.route == blocking:
@@ -96,8 +103,11 @@ func (c *conn) dispatch(args [][]byte) {
 // peek reports whether the local tier has all of keys, and leaves their rows in run.peeked.
 func (c *conn) peek(keys []schema.Key) bool {
 	c.run.peeked = c.run.peeked[:0]
+	if c.run.arrived == 0 {
+		c.run.arrived = backend.Now()
+	}
 	for _, key := range keys {
-		row, ok := c.server.store.Peek(key)
+		row, ok := c.server.store.Peek(key, c.run.arrived)
 		if !ok {
 			return false
 		}

@@ -41,6 +41,9 @@ func (s *Schema) Match(key, buf []byte) (Key, []byte) {
 func (c *Column) appendKey(dst, text []byte) ([]byte, error) {
 	switch {
 	case c.Kind == Int:
+		if digits := significant(text); len(digits) > 0 && len(digits) <= (c.bits()-1)*3/10 { // too few to overflow
+			return appendText(dst, digits), nil
+		}
 		if n, err := strconv.ParseInt(string(text), 10, c.bits()); err == nil && (n >= 0 || !c.Unsigned) {
 			var digits [20]byte
 			return appendText(dst, strconv.AppendInt(digits[:0], n, 10)), nil
@@ -54,6 +57,19 @@ func (c *Column) appendKey(dst, text []byte) ([]byte, error) {
 	}
 	canonical, err := c.Canonical(string(text))
 	return appendText(dst, canonical), err
+}
+
+// significant returns text without leading zeros, or nothing unless it is all digits.
+func significant(text []byte) []byte {
+	for len(text) > 1 && text[0] == '0' {
+		text = text[1:]
+	}
+	for _, b := range text {
+		if b-'0' > 9 {
+			return nil
+		}
+	}
+	return text
 }
 
 // A route leads from a matched key to its mapping's index.

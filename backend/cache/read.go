@@ -60,11 +60,18 @@ func (c *Cache) Source(t *Table, load Load) *Source {
 	return s
 }
 
+// A Moment is a time at or after a request's arrival. A lease that held then
+// vouches for the request, so one reading of the clock serves a whole pipeline.
+type Moment instant
+
+// Now returns the present Moment.
+func Now() Moment { return Moment(now()) }
+
 // Peek returns the local copy of an entry, if it may be served. If only the
 // lease is lacking it waits for a renewal, which serves all readers at once.
 // Otherwise it neither blocks nor allocates.
-func (c *Cache) Peek(t *Table, name []byte) (value string, ok bool) {
-	value, ok, _ = c.peek(t, name, now())
+func (c *Cache) Peek(t *Table, name []byte, arrived Moment) (value string, ok bool) {
+	value, ok, _ = c.peek(t, name, instant(arrived))
 	return value, ok
 }
 
