@@ -37,6 +37,28 @@ func (s *Store) Peek(key schema.Key, arrived Moment) (schema.Row, bool) {
 	return "", ok && value == a.version()
 }
 
+// A Stamp says for how long a local copy is good.
+type Stamp = cache.Stamp
+
+// Stamp, called before Peek, reports whether to Remember what is made of the key's row.
+func (s *Store) Stamp(key schema.Key, arrived Moment) (Stamp, bool) {
+	x := s.indexes[key.Mapping.Index]
+	if key.Err != nil || !x.direct || x.Table.Expiry != nil { // these depend on more than one entry
+		return Stamp{}, false
+	}
+	return s.cache.Stamp(x.cached, x.appendName(make([]byte, 0, nameSize), key.ID), arrived)
+}
+
+// Remember keeps the answer to a question, both opaque, while the stamped row is unchanged.
+func (s *Store) Remember(question, answer []byte, stamp Stamp) {
+	s.cache.Remember(question, answer, stamp)
+}
+
+// Recall appends a remembered answer to dst. It neither blocks nor allocates.
+func (s *Store) Recall(dst, question []byte, arrived Moment) ([]byte, bool) {
+	return s.cache.Recall(dst, question, arrived)
+}
+
 // A Result is the answer for one key.
 type Result struct {
 	Row schema.Row

@@ -22,14 +22,15 @@ type command struct {
 type flags uint16
 
 const (
-	readonly  flags = 1 << iota // reads the rows of its keys
-	write                       // changes the rows of its keys
-	deletes                     // a write that on_delete can turn into an eviction
-	fast                        // as Redis has it; only reported
-	evicts                      // drops cached copies, which a read-only user may not
-	watches                     // takes keys of both kinds, and neither reads nor changes them
-	immediate                   // runs at once after MULTI too
-	noMulti                     // is refused after MULTI
+	readonly   flags = 1 << iota // reads the rows of its keys
+	write                        // changes the rows of its keys
+	deletes                      // a write that on_delete can turn into an eviction
+	fast                         // as Redis has it; only reported
+	evicts                       // drops cached copies, which a read-only user may not
+	watches                      // takes keys of both kinds, and neither reads nor changes them
+	immediate                    // runs at once after MULTI too
+	noMulti                      // is refused after MULTI
+	repeatable                   // its reply follows from its arguments and its one row
 )
 
 // A keySpec gives the places of a command's keys. A negative last counts from

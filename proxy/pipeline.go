@@ -30,6 +30,7 @@ type run struct {
 	eachName iter.Seq[[]byte] // of names; made once, since making it allocates
 	matched  []schema.Key
 	peeked   []backend.Result
+	question []byte
 	batch    passthrough.Batch
 }
 
@@ -52,6 +53,9 @@ func (r *run) full() bool {
 
 // dispatch answers a command or adds it to the run.
 func (c *conn) dispatch(args [][]byte) {
+	if c.recall(args) {
+		return
+	}
 	req := request{args: args}
 	if c.multi.open {
 		req.args = cloneArgs(args)
@@ -78,8 +82,7 @@ func (c *conn) dispatch(args [][]byte) {
 	if req.route != run.route || req.tracked != run.tracked || run.full() {
 		c.finishRun()
 	}
-	if !c.ended && req.route == reading && len(run.requests) == 0 && !req.tracked && c.peek(req.keys) {
-		c.answer(&req, run.peeked)
+	if !c.ended && req.route == reading && len(run.requests) == 0 && !req.tracked && c.answerLocally(&req) {
 		return
 	}
 	// What follows may wait, as BLPOP does, and later reads must come after it.
@@ -98,22 +101,6 @@ func (c *conn) dispatch(args [][]byte) {
 		req.keys = slices.Clip(run.keys[first:])
 		run.route, run.tracked, run.requests = req.route, req.tracked, append(run.requests, req)
 	}
-}
-
-// peek reports whether the local tier has all of keys, and leaves their rows in run.peeked.
-func (c *conn) peek(keys []schema.Key) bool {
-	c.run.peeked = c.run.peeked[:0]
-	if c.run.arrived == 0 {
-		c.run.arrived = backend.Now()
-	}
-	for _, key := range keys {
-		row, ok := c.server.store.Peek(key, c.run.arrived)
-		if !ok {
-			return false
-		}
-		c.run.peeked = append(c.run.peeked, backend.Result{Row: row})
-	}
-	return true
 }
 
 // answer runs a request outside a transaction, straight into the output.

@@ -12,7 +12,7 @@ func rowCommands() map[string][]*command {
 	)
 	groups := map[string][]*command{
 		"string": {
-			define("get", 2, readonly|fast, one, get, "Get a column's value, or a row as JSON"),
+			define("get", 2, readonly|repeatable|fast, one, get, "Get a column's value, or a row as JSON"),
 			define("mget", -2, readonly|fast, all, mget, "Get the values of several keys"),
 			define("set", -3, write, one, set, "Write a column, or a row from JSON"),
 			define("setnx", 3, write|fast, one, msetnx, "Write where there is no row, or a NULL"),
@@ -36,9 +36,9 @@ func rowCommands() map[string][]*command {
 			define("lcs", -3, readonly, two, lcs, "Find what two columns share, in order"),
 		},
 		"hash": {
-			define("hget", 3, readonly|fast, one, hget, "Get one column of a row"),
+			define("hget", 3, readonly|repeatable|fast, one, hget, "Get one column of a row"),
 			define("hmget", -3, readonly|fast, one, hmget, "Get several columns of a row"),
-			define("hgetall", 2, readonly, one, hgetall, "Get the columns of a row that are not NULL"),
+			define("hgetall", 2, readonly|repeatable, one, hgetall, "Get the columns of a row that are not NULL"),
 			define("hkeys", 2, readonly, one, hkeys, "Name the columns of a row that are not NULL"),
 			define("hvals", 2, readonly, one, hvals, "List a row's values, without the NULLs"),
 			define("hlen", 2, readonly|fast, one, hlen, "Count the columns of a row that are not NULL"),

@@ -145,6 +145,7 @@ func (c *Cache) drop(names []string) {
 			c.local.drop(name)
 		} else if t, ok := c.tables.Load(name); ok {
 			t.(*Table).generation.Add(1)
+			c.local.tableNotices.Add(1) // second, as Stamp reads it first
 		}
 	}
 	c.watchers.notify(names)

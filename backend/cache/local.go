@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -12,9 +13,9 @@ import (
 
 const (
 	shardCount = 32
-	// stripeCount is how finely a shard remembers which names had a notice. Two
+	// stripeCount is how finely the tier remembers which names had a notice. Two
 	// names on one stripe cost each other an installation, never correctness.
-	stripeCount = 512
+	stripeCount = 512 * shardCount
 	// itemOverhead is the memory that an item takes beyond its name and value:
 	// the list element and the map slot.
 	itemOverhead = 170
@@ -28,15 +29,18 @@ type local struct {
 	seed   maphash.Seed
 	budget int64 // of each shard
 	shards [shardCount]shard
+	rings  [shardCount]ring
+
+	notices      [stripeCount]atomic.Uint32 // each changed under its shard's lock
+	tableNotices atomic.Uint32
 }
 
 type shard struct {
 	mu sync.Mutex
 	// Keyed by the name's hash, so that looking up bytes needs no string.
-	items   *simplelru.LRU[uint64, item]
-	bytes   int64
-	hits    uint64
-	notices [stripeCount]uint32
+	items *simplelru.LRU[uint64, item]
+	bytes int64
+	hits  uint64
 }
 
 // An item is laid out so that a hit touches little memory: it lies in the LRU's
@@ -55,13 +59,15 @@ func (it *item) value() string { return it.text[it.nameLen:] }
 // A ticket is taken before asking Redis for an entry. It admits the answer to
 // the local tier only if no notice for the entry has come since.
 type ticket struct {
-	notices    uint32
-	generation uint64
+	stripe, notices uint32
+	generation      uint64
 }
 
 func newLocal(bytes int64) *local {
-	l := &local{seed: maphash.MakeSeed(), budget: bytes / shardCount}
+	memo := min(bytes/memoShare, maxMemo)
+	l := &local{seed: maphash.MakeSeed(), budget: (bytes - memo) / shardCount}
 	for i := range l.shards {
+		l.rings[i] = newRing(int(memo / shardCount))
 		s := &l.shards[i]
 		// The only error is for a size below 1.
 		s.items, _ = simplelru.NewLRU(math.MaxInt, func(_ uint64, it item) { s.bytes -= it.size() })
@@ -69,10 +75,10 @@ func newLocal(bytes int64) *local {
 	return l
 }
 
-func (l *local) lock(hash uint64) (s *shard, notices *uint32) {
+func (l *local) lock(hash uint64) (s *shard, notices *atomic.Uint32) {
 	s = &l.shards[hash%shardCount]
 	s.mu.Lock()
-	return s, &s.notices[hash/shardCount%stripeCount]
+	return s, &l.notices[hash%stripeCount]
 }
 
 // get returns the live item called name, if there is one, and a ticket for
@@ -83,7 +89,7 @@ func (l *local) get(t *Table, name []byte, at instant, leased bool) (it item, ok
 	}
 	hash := maphash.Bytes(l.seed, name)
 	s, notices := l.lock(hash)
-	tk = ticket{*notices, t.generation.Load()}
+	tk = ticket{uint32(hash % stripeCount), notices.Load(), t.generation.Load()}
 	it, ok = s.items.Peek(hash)
 	switch {
 	case !ok || it.text[:it.nameLen] != string(name):
@@ -110,7 +116,7 @@ func (l *local) install(e *Entry) {
 	hash := maphash.String(l.seed, e.Name)
 	s, notices := l.lock(hash)
 	defer s.mu.Unlock()
-	if *notices != e.ticket.notices || it.size() > l.budget {
+	if notices.Load() != e.ticket.notices || it.size() > l.budget {
 		return
 	}
 	s.items.Remove(hash) // overwriting would skip the eviction callback
@@ -124,7 +130,7 @@ func (l *local) drop(name string) {
 	hash := maphash.String(l.seed, name)
 	s, notices := l.lock(hash)
 	defer s.mu.Unlock()
-	*notices++
+	notices.Add(1)
 	s.items.Remove(hash)
 }
 
@@ -134,6 +140,10 @@ func (l *local) stats() (hits uint64, bytes int64) {
 		s.mu.Lock()
 		hits, bytes = hits+s.hits, bytes+s.bytes
 		s.mu.Unlock()
+		r := &l.rings[i]
+		r.mu.Lock()
+		hits += r.hits
+		r.mu.Unlock()
 	}
 	return hits, bytes
 }
