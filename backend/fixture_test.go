@@ -208,7 +208,7 @@ func (n *node) wantCached(key, want string) {
 
 func (n *node) setting(text, value string) *Write {
 	key := n.key(text)
-	return &Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error {
+	return &Write{Keys: []schema.Key{key}, Blind: true, Apply: func(tx *Tx) error {
 		return tx.Set(key, schema.Field{Column: key.Mapping.Value, Value: schema.ValueOf(value)})
 	}}
 }

@@ -42,10 +42,11 @@ type Tx struct {
 
 // A stagedRow is a row and the change to it that is not sent yet.
 type stagedRow struct {
-	index  *index     // the one that it was looked up in
-	stored schema.Row // as the database has it
-	change change
-	fields []schema.Field // by Pos
+	index   *index     // the one that it was looked up in
+	stored  schema.Row // as the database has it
+	assumed bool       // stored is only its key; see blind.go
+	change  change
+	fields  []schema.Field // by Pos
 }
 
 type change uint8
@@ -197,16 +198,19 @@ func (tx *Tx) stage(r *stagedRow, c change, fields []schema.Field) {
 // Flush sends the changes made so far, so that the database sees them before
 // any later ones. Otherwise changes of different rows may swap places.
 func (tx *Tx) Flush() error {
-	for rest := tx.pending; len(rest) > 0 && tx.err == nil; {
+	for len(tx.pending) > 0 && tx.err == nil {
 		var alike []*stagedRow
-		first := *rest[0]
-		rest = slices.DeleteFunc(rest, func(r *stagedRow) bool {
+		first := *tx.pending[0]
+		tx.pending = slices.DeleteFunc(tx.pending, func(r *stagedRow) bool {
 			ok := len(alike) < maxGroup && r.sharesStatement(&first)
 			if ok {
 				alike = append(alike, r)
 			}
 			return ok
 		})
+		if first.assumed {
+			slices.SortFunc(alike, byKey)
+		}
 		tx.err = tx.send(alike)
 	}
 	if tx.triggered != nil || tx.cascaded {
@@ -253,7 +257,14 @@ func (tx *Tx) send(rows []*stagedRow) (err error) {
 		return err
 	}
 	for i, r := range rows {
-		tx.record(r, stored[i])
+		switch {
+		case r.assumed:
+			tx.settleAssumed(r, stored[i])
+		case r.change == update && !stored[i].Exists():
+			return database.NotWritten(table)
+		default:
+			tx.record(r, stored[i])
+		}
 	}
 	return nil
 }

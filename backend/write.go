@@ -35,6 +35,8 @@ type Write struct {
 	// Apply runs on another goroutine while Store.Write blocks. It may run more
 	// than once, and only the last run counts. An error undoes all that it did.
 	Apply func(tx *Tx) error
+	// Blind promises that Apply only Sets the value column of each key.
+	Blind bool
 	Err   error
 
 	strong bool // it changes a table that must be fenced
@@ -123,10 +125,13 @@ func (s *Store) transact(ctx context.Context, writes []*Write) error {
 
 	tx := newTx(ctx, s, sql)
 	var keys []schema.Key
+	blind := true
 	for _, w := range writes {
-		keys = append(keys, w.Keys...)
+		keys, blind = append(keys, w.Keys...), blind && tx.canAssume(w)
 	}
-	if err := tx.lock(keys); err != nil {
+	if blind {
+		tx.assume(keys)
+	} else if err := tx.lock(keys); err != nil {
 		return err
 	}
 	for _, w := range writes {

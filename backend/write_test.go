@@ -230,3 +230,16 @@ func TestWritesAreBoundedInBytes(t *testing.T) {
 	}
 	n.want("name:1", "A")
 }
+
+func TestBlindWritesUpdateAndInsertInOneCommit(t *testing.T) {
+	n := newWorld(t).node(setup{})
+	n.wantCached("name:7", "nil")
+	n.wantCached("email:a@example.com", "A")
+	n.must(n.setting("name:7", "first"), n.setting("name:1", "B"), n.setting("visits:7", "3"), n.setting("name:7", "second"), n.setting("visits:8", "4"))
+	for key, want := range map[string]string{"name:7": "second", "visits:7": "3", "visits:8": "4", "email:a@example.com": "B", "visits:1": "0"} {
+		n.want(key, want)
+	}
+	if commits := n.Stats().Commits; commits != 1 {
+		t.Errorf("%d commits", commits)
+	}
+}

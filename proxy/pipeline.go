@@ -162,7 +162,7 @@ func (c *conn) finishWrites() {
 	for i, req := range requests {
 		reply := &replies[i]
 		reply.RESP3 = c.out.RESP3
-		writes[i] = &backend.Write{Keys: req.keys, Apply: func(tx *backend.Tx) error {
+		writes[i] = &backend.Write{Keys: req.keys, Blind: req.blind(), Apply: func(tx *backend.Tx) error {
 			reply.Buf = reply.Buf[:0] // an earlier attempt may have been undone
 			return (&call{request: req, Writer: reply, conn: c, tx: tx}).invoke()
 		}}

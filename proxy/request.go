@@ -42,6 +42,11 @@ func (r *request) name() string {
 	return r.remote.Name
 }
 
+// blind reports whether the request overwrites its keys whatever they held.
+func (r *request) blind() bool {
+	return r.command.name == "set" && len(r.args) == 3 || r.command.name == "mset"
+}
+
 // onRows reports whether the request reads or changes rows.
 func (r *request) onRows() bool { return len(r.keys) > 0 && r.command.flags&(readonly|write) != 0 }
 

@@ -56,7 +56,7 @@ type misses struct {
 // not cached.
 func (c *Cache) Source(t *Table, load Load) *Source {
 	s := &Source{cache: c, table: t, load: load}
-	s.queue = batch.Queue[misses]{Run: s.fill, MaxSize: maxBatch, Patience: 2 * time.Millisecond, Lanes: 4}
+	s.queue = batch.Queue[misses]{Run: s.fill, MaxSize: maxBatch, Patience: 3 * time.Millisecond, Lanes: 4}
 	return s
 }
 

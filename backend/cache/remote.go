@@ -81,7 +81,7 @@ func openRemote(o Options, c *Cache) (*remote, error) {
 	r.options.PoolSize = 64
 	r.options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	r.options.OnConnect = r.checkServer
-	r.fetches = batch.Queue[[]*Entry]{Run: r.fetchAll, MaxSize: maxBatch, Patience: 2 * time.Millisecond, Lanes: 4}
+	r.fetches = batch.Queue[[]*Entry]{Run: r.fetchAll, MaxSize: maxBatch, Patience: 3 * time.Millisecond, Lanes: 4}
 	r.renewals = batch.Queue[struct{}]{Run: r.renewLease, Patience: redisTimeout, Lanes: 1}
 
 	ctx, stop := context.WithCancel(context.Background())

@@ -33,7 +33,10 @@ func Unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable
 // ConfirmUpdate returns the rows as stored, if each is still under its key.
 func ConfirmUpdate(ctx context.Context, tx Tx, table *schema.Table, keys, rows []schema.Row, stale bool) ([]schema.Row, error) {
 	if slices.Contains(rows, "") {
-		return nil, notWritten(table)
+		if table.Triggers {
+			return nil, NotWritten(table)
+		}
+		return rows, nil // they were not there, and nothing can have moved the others
 	}
 	return confirm(ctx, tx, table.Primary, keys, rows, stale)
 }
@@ -41,7 +44,7 @@ func ConfirmUpdate(ctx context.Context, tx Tx, table *schema.Table, keys, rows [
 // ConfirmInsert returns the rows as stored, if each is under the key that it was given.
 func ConfirmInsert(ctx context.Context, tx Tx, table *schema.Table, columns []*schema.Column, values, rows []schema.Row, stale bool) ([]schema.Row, error) {
 	if len(rows) != len(values) || slices.Contains(rows, "") {
-		return nil, notWritten(table)
+		return nil, NotWritten(table)
 	}
 	keys := make([]schema.Row, len(rows))
 	for _, index := range indexes(table) {
@@ -97,11 +100,12 @@ func ConfirmDelete(ctx context.Context, tx Tx, table *schema.Table, keys []schem
 	}
 	left, err := tx.Lock(ctx, table.Primary, keys)
 	if err == nil && slices.ContainsFunc(left, schema.Row.Exists) {
-		return notWritten(table)
+		return NotWritten(table)
 	}
 	return err
 }
 
-func notWritten(table *schema.Table) error {
+// NotWritten rejects a write that the database did not carry out.
+func NotWritten(table *schema.Table) error {
 	return Reject(fmt.Sprintf("table %s did not take the write: a trigger or policy skipped or removed the row", table.Name))
 }

@@ -65,8 +65,9 @@ type Tx interface {
 	// in an order that all proxies share. It may reject a key that cannot be of
 	// its columns' types.
 	Lock(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error)
-	// Update sets columns to values[i] in the locked row whose primary key is
-	// keys[i], and returns the rows as stored. No key may appear twice.
+	// Update sets columns to values[i] in the row whose primary key is keys[i],
+	// and returns the rows as stored. No key may appear twice. The rows must be
+	// locked if the table has Triggers; otherwise a missing one comes back empty.
 	Update(ctx context.Context, table *schema.Table, columns []*schema.Column, keys, values []schema.Row) ([]schema.Row, error)
 	// Insert adds a row for each of values, with defaults for the other columns,
 	// and returns the rows as stored. An explicit id moves the column's

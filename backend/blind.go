@@ -1,0 +1,50 @@
+package backend
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/throughline/throughline/schema"
+)
+
+// A plain SET does not need the row that it overwrites. When a whole group is
+// like that, its rows are assumed to exist instead of being locked first, which
+// saves a statement. The UPDATE then tells which of them to insert.
+
+func (tx *Tx) canAssume(w *Write) bool {
+	return w.Blind && !slices.ContainsFunc(w.Keys, func(key schema.Key) bool {
+		m := key.Mapping
+		return key.Err != nil || !tx.store.indexes[m.Index].direct || m.Table.Triggers || m.Table.Expiry != nil ||
+			m.Value == nil || !m.Value.Plain || m.Value.Bounds != schema.Bounds{}
+	})
+}
+
+// assume takes the place of lock.
+func (tx *Tx) assume(keys []schema.Key) {
+	for _, key := range keys {
+		x := tx.store.indexes[key.Mapping.Index]
+		values := make([]schema.Value, len(x.Table.Columns))
+		for i, c := range x.Columns {
+			values[c.Pos] = schema.Row(key.ID).At(i)
+		}
+		tx.rows[x.name(schema.Row(key.ID))] = &stagedRow{index: x, stored: schema.NewRow(values...), assumed: true}
+	}
+}
+
+// byKey orders assumed rows as Lock would for the usual keys, since the UPDATE locks them.
+func byKey(a, b *stagedRow) int { return cmp.Compare(a.stored, b.stored) }
+
+// settleAssumed takes what the UPDATE returned for an assumed row.
+func (tx *Tx) settleAssumed(r *stagedRow, after schema.Row) {
+	if after.Exists() {
+		r.stored = after // no key has moved
+		tx.record(r, after)
+		return
+	}
+	fields := r.fields
+	for _, c := range r.index.Columns {
+		fields = append(fields, schema.Field{Column: c, Value: r.stored.At(c.Pos)})
+	}
+	*r = stagedRow{index: r.index}
+	tx.stage(r, insert, fields)
+}
