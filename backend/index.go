@@ -3,36 +3,21 @@ package backend
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"fmt"
 	random "math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/throughline/throughline/backend/cache"
-	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
 )
 
-// An index is a unique index with its cache entries, of which there are three kinds:
-//
-//   - A row, named by its primary key as the database returns it.
-//   - An alias, named by any other key: of another index, or a spelling that
-//     only the database can judge. It points at a row and is checked against it
-//     on each read, so it may be outdated without harm. An alias that points
-//     nowhere cannot be checked, and is fenced by the write that adds its key.
-//   - A version, for an inexact index, where that write cannot know all the
-//     spellings of its key. It fences the version, a random value, instead, and
-//     an absence holds only under the version that was read before it.
+// An index is a unique index of a mapped table, with the sources of its cache entries.
 type index struct {
-	*schema.Index
+	naming
 	store   *Store
 	primary *index
 	cached  *cache.Table
-	exact   bool
-	direct  bool // a client's key names the row's entry
-
-	rowPrefix, aliasPrefix, versionName string
 
 	rows, aliases, versions *cache.Source
 	uncached                *cache.Source
@@ -45,15 +30,10 @@ func (s *Store) addTable(t *schema.Table) {
 	if t.Cache {
 		keptIn = cached
 	}
-	for _, si := range append([]*schema.Index{t.Primary}, t.Unique...) {
-		x := &index{Index: si, store: s, cached: cached, exact: si.Exact()}
+	for _, si := range t.Indexes() {
+		x := &index{naming: newNaming(si), store: s, cached: cached}
 		s.indexes[si] = x
 		x.primary = s.indexes[t.Primary]
-		x.direct = x.exact && x == x.primary
-		columns := database.IndexName(si)
-		x.rowPrefix = cached.Prefix() + "r"
-		x.aliasPrefix = cached.Prefix() + "a" + columns + "\x00"
-		x.versionName = cached.Prefix() + "v" + columns
 		x.rows = s.cache.Source(keptIn, x.loadRows)
 		x.aliases = s.cache.Source(keptIn, x.loadAliases)
 		x.versions = s.cache.Source(cached, x.newVersions)
@@ -69,25 +49,6 @@ func layout(t *schema.Table) string {
 	}
 	return string(text)
 }
-
-func (x *index) rowName(primary schema.Row) string { return x.rowPrefix + string(primary) }
-
-// appendName appends the name of the entry that a client's key leads to first.
-func (x *index) appendName(dst, key []byte) []byte {
-	if x.direct {
-		return append(append(dst, x.rowPrefix...), key...)
-	}
-	// Hashed, as writers also fence the keys of columns that no mapping exposes.
-	sum := sha256.Sum256(key)
-	return append(append(dst, x.aliasPrefix...), sum[:20]...)
-}
-
-func (x *index) name(key schema.Row) string {
-	return string(x.appendName(make([]byte, 0, nameSize), []byte(key)))
-}
-
-// nameSize is room for most names, on the stack.
-const nameSize = 128
 
 func (x *index) entry(key schema.Row) *cache.Entry {
 	if x.direct {

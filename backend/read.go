@@ -165,7 +165,7 @@ func (s *Store) reroute(routes []route, deadline time.Time) {
 		routes[i].target = again.add(&cache.Entry{Source: r.index.uncached, Name: r.alias.Name, Key: r.alias.Key})
 	}
 	if outdated != nil {
-		s.cache.Discard(outdated) // which also ends their watches
+		_ = s.cache.Invalidate(outdated) // they are only useless, and this also ends their watches
 		s.cache.Read(again.list, deadline)
 	}
 }

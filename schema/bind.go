@@ -142,7 +142,7 @@ func (r *report) index(e *entry, t *Table) *Index {
 		return nil
 	}
 	var choices []string
-	for _, x := range append([]*Index{t.Primary}, t.Unique...) {
+	for _, x := range t.Indexes() {
 		outside := func(c *Column) bool { return !slices.Contains(x.Columns, c) }
 		if len(columns) == len(x.Columns) && !slices.ContainsFunc(columns, outside) {
 			return x

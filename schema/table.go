@@ -42,6 +42,14 @@ type Table struct {
 // ID is the table's name in the cache, the same on every proxy.
 func (t *Table) ID() string { return t.Namespace + "." + t.Name }
 
+// Indexes returns Primary, if there is one, and then Unique.
+func (t *Table) Indexes() []*Index {
+	if t.Primary == nil {
+		return t.Unique
+	}
+	return append([]*Index{t.Primary}, t.Unique...)
+}
+
 // A Cascade is a foreign key with a CASCADE, SET NULL or SET DEFAULT action.
 type Cascade struct {
 	OnDelete bool     // deleting a row sets it off

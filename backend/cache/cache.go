@@ -84,6 +84,7 @@ type shared interface {
 	fence(f *Fence) error
 	extend(f *Fence)
 	invalidate(f *Fence) (intact bool, err error)
+	invalidateAll() error
 	// owe makes up for a lost invalidation before anything is cached again.
 	owe(cause error)
 
@@ -134,8 +135,8 @@ func (c *Cache) Table(name, layout string) *Table {
 	return t
 }
 
-// Prefix is how the names of the table's entries must begin.
-func (t *Table) Prefix() string { return t.name + "\x00" }
+// Prefix is how the names of a table's entries must begin.
+func Prefix(table string) string { return table + "\x00" }
 
 // drop handles a notice: it removes the local copies of entries and tables, and
 // keeps reads under way from installing what they fetched before.

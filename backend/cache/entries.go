@@ -214,3 +214,7 @@ func (r *remote) invalidate(f *Fence) (bool, error) {
 	}
 	return intact, nil
 }
+
+func (r *remote) invalidateAll() error {
+	return r.insist(func(s *session) error { return r.raiseEpoch(s.ctx, s) })
+}

@@ -56,10 +56,19 @@ func (f *Fence) Abandon() {
 	_, _ = f.cache.shared.invalidate(f) // otherwise it expires
 }
 
-// Discard drops entries that are of no more use. Nothing depends on its success.
-func (c *Cache) Discard(names []string) {
-	(&Fence{cache: c, names: names}).Abandon()
+// Invalidate drops entries and tables, and leaves fences standing. Unlike Evict,
+// it does not wait for other proxies to hear of it, nor make up for a failure.
+func (c *Cache) Invalidate(names []string) error {
+	_, err := c.shared.invalidate(&Fence{cache: c, names: names})
 	c.drop(names)
+	return err
+}
+
+// InvalidateAll is Invalidate for every table, also those that only other proxies know.
+func (c *Cache) InvalidateAll() error {
+	err := c.shared.invalidateAll()
+	c.dropAll()
+	return err
 }
 
 type eviction struct {

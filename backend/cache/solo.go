@@ -52,6 +52,7 @@ func (*solo) renewSoon()           {}
 func (*solo) renew()               {}
 func (*solo) fetch([]*Entry)       {}
 func (*solo) extend(*Fence)        {}
+func (*solo) invalidateAll() error { return nil }
 func (*solo) owe(error)            {}
 func (*solo) reachable() bool      { return true }
 func (*solo) status() string       { return "none" }

@@ -21,7 +21,7 @@ func AddIndex(t *schema.Table, names []string) *schema.Index {
 			index.Columns = append(index.Columns, t.Columns[at])
 		}
 	}
-	for _, other := range indexes(t) {
+	for _, other := range t.Indexes() {
 		if len(other.Columns) == len(index.Columns) && covers(other.Columns, index) {
 			return nil
 		}
@@ -32,13 +32,6 @@ func AddIndex(t *schema.Table, names []string) *schema.Index {
 		t.Unique = append(t.Unique, index)
 	}
 	return index
-}
-
-func indexes(t *schema.Table) []*schema.Index {
-	if t.Primary == nil {
-		return t.Unique
-	}
-	return append([]*schema.Index{t.Primary}, t.Unique...)
 }
 
 func covers(columns []*schema.Column, index *schema.Index) bool {

@@ -47,7 +47,7 @@ func ConfirmInsert(ctx context.Context, tx Tx, table *schema.Table, columns []*s
 		return nil, NotWritten(table)
 	}
 	keys := make([]schema.Row, len(rows))
-	for _, index := range indexes(table) {
+	for _, index := range table.Indexes() {
 		if covers(columns, index) && project(keys, index, columns, values) {
 			return confirm(ctx, tx, index, keys, rows, stale)
 		}

@@ -1,0 +1,106 @@
+// Package changes follows what others write to the database. It owns the events
+// and the loop that keeps a feed followed; each kind of feed is a subpackage.
+package changes
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/throughline/throughline/schema"
+)
+
+// An Event says that a row has changed or, with neither image, that any row of
+// the table may have.
+type Event struct {
+	Table         string // a schema.Table's ID; empty for all tables
+	Before, After Image  // nil for the row that an insert lacks or a delete leaves
+}
+
+// An Image holds a row's values by column name, spelled as the database layer
+// returns them, or so that Column.Canonical gives that. Only the columns of
+// unique indexes matter. A feed leaves out what it is not sure of, at the cost
+// of invalidating more.
+type Image map[string]schema.Value
+
+// ErrFollowed is returned by a Feed that another proxy is following.
+var ErrFollowed = errors.New("another proxy follows the feed")
+
+// A Feed is a source of events that one proxy at a time follows.
+type Feed interface {
+	// Follow delivers events until ctx ends or something fails. It delivers an
+	// event only once its commit is visible to new queries, and moves the feed's
+	// shared position only past what deliver has accepted. What it may have missed,
+	// it delivers as whole tables. It calls deliver with no events once it is the
+	// follower.
+	Follow(ctx context.Context, deliver func([]Event) error) error
+}
+
+// retryEvery is how soon a proxy notices that the feed is free.
+const retryEvery = time.Second
+
+// Follow follows feed whenever no other proxy does, until ctx ends. A follower
+// that cannot deliver lets go, as another proxy may still reach Redis.
+func Follow(ctx context.Context, feed Feed, deliver func([]Event) error, log *slog.Logger) {
+	for reported := ""; ; {
+		following := false
+		err := feed.Follow(ctx, func(events []Event) error {
+			if !following {
+				log.Info("following the change feed")
+				following, reported = true, ""
+			}
+			return deliver(events)
+		})
+		if err != nil && ctx.Err() == nil && !errors.Is(err, ErrFollowed) && err.Error() != reported {
+			reported = err.Error()
+			log.Warn("cannot follow the change feed; plain SQL writes are seen late", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryEvery):
+		}
+	}
+}
+
+// maxRows bounds the row events that a Batch holds.
+const maxRows = 10_000
+
+// A Batch gathers events in bounded memory, however large a transaction is.
+// Past maxRows, whole tables stand for their rows. The zero Batch is empty.
+type Batch struct {
+	rows  []Event
+	whole map[string]bool
+}
+
+// Covers reports whether the table's rows need not be added, nor decoded.
+func (b *Batch) Covers(table string) bool { return b.whole[table] }
+
+// Add adds an event.
+func (b *Batch) Add(e Event) {
+	switch {
+	case b.Covers(e.Table):
+	case (e.Before != nil || e.After != nil) && len(b.rows) < maxRows:
+		b.rows = append(b.rows, e)
+	case b.whole == nil:
+		b.whole = map[string]bool{e.Table: true}
+	default:
+		b.whole[e.Table] = true
+	}
+}
+
+// Take empties the batch and returns its events.
+func (b *Batch) Take() []Event {
+	var events []Event
+	for _, e := range b.rows {
+		if !b.Covers(e.Table) {
+			events = append(events, e)
+		}
+	}
+	for table := range b.whole {
+		events = append(events, Event{Table: table})
+	}
+	*b = Batch{}
+	return events
+}

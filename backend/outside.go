@@ -1,0 +1,117 @@
+package backend
+
+import (
+	"context"
+
+	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/schema"
+)
+
+// Follow keeps the cache in step with a feed until the Store closes.
+func (s *Store) Follow(feed changes.Feed) {
+	f := &follower{store: s, tables: map[string][]naming{}}
+	s.background.Go(func() { changes.Follow(s.closing, feed, f.deliver, s.log) })
+}
+
+// A follower turns events into invalidations. It goes by the catalog and not by
+// the mappings, since it acts for proxies with other files too.
+type follower struct {
+	store  *Store
+	tables map[string][]naming // by ID, the primary index first; empty if rows have no name
+}
+
+func (f *follower) deliver(events []changes.Event) error {
+	outdated := map[string]bool{}
+	for _, e := range events {
+		switch {
+		case e.Table == "":
+			clear(f.tables)
+			return f.store.cache.InvalidateAll()
+		case e.Before == nil && e.After == nil:
+			delete(f.tables, e.Table) // its definition may have changed
+			outdated[e.Table] = true
+		default:
+			indexes, err := f.describe(e.Table)
+			if err != nil {
+				return err
+			}
+			if !addEntries(outdated, indexes, e) {
+				outdated[e.Table] = true
+			}
+		}
+	}
+	return f.store.cache.Invalidate(keysOf(outdated))
+}
+
+func (f *follower) describe(id string) ([]naming, error) {
+	indexes, known := f.tables[id]
+	if known {
+		return indexes, nil
+	}
+	ctx, cancel := context.WithTimeout(f.store.closing, f.store.timeout)
+	defer cancel()
+	t, err := f.store.db.Describe(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if t != nil && t.Primary != nil {
+		for _, x := range t.Indexes() {
+			indexes = append(indexes, newNaming(x))
+		}
+	}
+	f.tables[id] = indexes
+	return indexes, nil
+}
+
+// addEntries adds what a change of one row outdates, and reports false if the
+// event does not tell. The alias of a key that went away needs no invalidation:
+// it is checked against its row.
+func addEntries(outdated map[string]bool, indexes []naming, e changes.Event) bool {
+	if len(indexes) == 0 {
+		return false
+	}
+	for _, image := range []changes.Image{e.Before, e.After} {
+		if image != nil {
+			key, sure := keyIn(indexes[0].Index, image)
+			if !sure {
+				return false
+			}
+			outdated[indexes[0].rowName(key)] = true
+		}
+	}
+	for _, x := range indexes {
+		if x.direct || e.After == nil {
+			continue
+		}
+		before, knewBefore := keyIn(x.Index, e.Before)
+		switch after, sure := keyIn(x.Index, e.After); {
+		case sure && (after == "" || knewBefore && after == before):
+		case !x.exact:
+			outdated[x.versionName] = true
+		case sure:
+			outdated[x.name(after)] = true
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+// keyIn returns the image's key in x, which is empty if it has a NULL.
+func keyIn(x *schema.Index, image changes.Image) (key schema.Row, sure bool) {
+	values := make([]schema.Value, len(x.Columns))
+	for i, c := range x.Columns {
+		v, present := image[c.Name]
+		if !present || !v.Valid {
+			return "", present
+		}
+		if c.Exact {
+			var err error
+			if v.Text, err = c.Canonical(v.Text); err != nil {
+				return "", false
+			}
+		}
+		values[i] = v
+	}
+	return schema.NewRow(values...), true
+}
