@@ -33,6 +33,8 @@ type Table struct {
 	Cascades []Cascade
 	// Triggers is set if a write here may run code that changes other rows.
 	Triggers bool
+	// Native is the Catalog's own part of the description, which only it reads.
+	Native any
 
 	Policy
 	Expiry   *Column // when a row expires; nil if none does

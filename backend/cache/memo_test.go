@@ -16,7 +16,7 @@ func TestMemoRecallsOnlyCurrentAnswers(t *testing.T) {
 	table, random := c.Table("t", ""), rand.New(rand.NewPCG(1, 1))
 	current, recalled := map[string]string{}, 0
 	for step := range 100_000 {
-		name := fmt.Sprint(table.Prefix(), random.IntN(300))
+		name := fmt.Sprint(Prefix("t"), random.IntN(300))
 		switch n := random.IntN(1000); {
 		case n == 0:
 			c.drop([]string{"t"})

@@ -153,7 +153,7 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 		all[i] = database.ForeignKey{Parent: k.Parent, Child: k.Child, Columns: k.Columns, OnDelete: k.OnDelete, OnUpdate: k.OnUpdate}
 	}
 	described.Cascades = database.Cascades(described.ID(), all)
-	db.tables.Store(described.ID(), t)
+	described.Native = t
 	return described, nil
 }
 

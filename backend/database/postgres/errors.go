@@ -88,7 +88,7 @@ func (db *DB) explain(ctx context.Context, err error, w write) error {
 // probe has the database take w's ith values as their column's type. Unlike a
 // cast, json_to_record enforces lengths as an assignment does.
 func (db *DB) probe(ctx context.Context, w write, i int) error {
-	t, c := db.table(w.table), w.columns[i]
+	t, c := native(w.table), w.columns[i]
 	query := "SELECT r.v FROM unnest($1::text[]) u, json_to_record(json_build_object('v', u)) r(v " + c.Type + ")"
 	if c.Kind == schema.JSON {
 		query = "SELECT u::" + c.Type + " FROM unnest($1::text[]) u"
@@ -111,7 +111,7 @@ SELECT attname FROM pg_attribute WHERE (attrelid, attnum) IN (
 func (db *DB) constrained(ctx context.Context, e *pq.Error, w write) (names []string, err error) {
 	var written uint32
 	if w.table != nil {
-		written = db.table(w.table).oid
+		written = native(w.table).oid
 	}
 	err = db.read(ctx, func(c conn) error {
 		return c.SelectContext(ctx, &names, constrainedSQL, e.Schema, e.Table, e.Constraint, written)

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/jmoiron/sqlx"
@@ -24,9 +23,8 @@ import (
 
 // DB is a PostgreSQL database. It works on the tables that it has described.
 type DB struct {
-	pool   *sqlx.DB
-	id     string
-	tables sync.Map // *table by schema.Table.ID
+	pool *sqlx.DB
+	id   string
 }
 
 // Open connects to the database at a postgres:// URL.
@@ -63,20 +61,14 @@ func (db *DB) ID() string { return db.id }
 // Close closes the connections.
 func (db *DB) Close() error { return db.pool.Close() }
 
-func (db *DB) table(t *schema.Table) *table {
-	found, ok := db.tables.Load(t.ID())
-	if !ok {
-		panic("postgres: table " + t.ID() + " was not described by this DB")
-	}
-	return found.(*table)
-}
+func native(t *schema.Table) *table { return t.Native.(*table) }
 
 // LoadSQL implements database.DB.
-func (db *DB) LoadSQL(index *schema.Index) string { return db.table(index.Table).selectSQL(index) }
+func (db *DB) LoadSQL(index *schema.Index) string { return native(index.Table).selectSQL(index) }
 
 // Load implements database.DB.
 func (db *DB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) (rows []schema.Row, err error) {
-	t := db.table(index.Table)
+	t := native(index.Table)
 	err = db.read(ctx, func(c conn) error {
 		rows, err = t.find(ctx, c, t.selectSQL(index), index, keys)
 		if badValue(err) {
@@ -93,7 +85,7 @@ func (db *DB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) 
 // List implements database.DB.
 func (db *DB) List(ctx context.Context, page database.Page) (rows []schema.Row, err error) {
 	of, key := page.Index.Table, page.Index.Columns
-	t := db.table(of)
+	t := native(of)
 	var args []any
 	if page.After != "" {
 		args = t.arrays(key, []schema.Row{page.After})

@@ -61,7 +61,7 @@ func (x *tx) do(ctx context.Context, w write, statement func(context.Context) er
 	if x.ended {
 		return errEnded
 	}
-	if err := x.db.table(w.table).check(w.columns, w.values...); err != nil {
+	if err := native(w.table).check(w.columns, w.values...); err != nil {
 		x.Rollback()
 		return err
 	}
@@ -74,7 +74,7 @@ func (x *tx) do(ctx context.Context, w write, statement func(context.Context) er
 }
 
 func (x *tx) Lock(ctx context.Context, index *schema.Index, keys []schema.Row) (rows []schema.Row, err error) {
-	t := x.db.table(index.Table)
+	t := native(index.Table)
 	err = x.do(ctx, write{index.Table, index.Columns, keys}, func(ctx context.Context) error {
 		rows, err = t.find(ctx, x.conn, t.lockSQL(index), index, keys)
 		return err
@@ -86,7 +86,7 @@ func (x *tx) Update(ctx context.Context, of *schema.Table, columns []*schema.Col
 	if len(columns) == 0 {
 		return x.Lock(ctx, of.Primary, keys)
 	}
-	t := x.db.table(of)
+	t := native(of)
 	rows := make([]schema.Row, len(keys))
 	err := x.do(ctx, write{of, columns, values}, func(ctx context.Context) error {
 		args := append(t.arrays(of.Primary.Columns, keys), t.arrays(columns, values)...)
@@ -99,7 +99,7 @@ func (x *tx) Update(ctx context.Context, of *schema.Table, columns []*schema.Col
 }
 
 func (x *tx) Insert(ctx context.Context, of *schema.Table, columns []*schema.Column, values []schema.Row) ([]schema.Row, error) {
-	t := x.db.table(of)
+	t := native(of)
 	rows := make([]schema.Row, 0, len(values))
 	err := x.do(ctx, write{of, columns, values}, func(ctx context.Context) error {
 		return t.query(ctx, x.conn, of, t.insertSQL(of, columns), t.arrays(columns, values), func(_ int, row schema.Row) { rows = append(rows, row) })
@@ -111,7 +111,7 @@ func (x *tx) Insert(ctx context.Context, of *schema.Table, columns []*schema.Col
 }
 
 func (x *tx) Delete(ctx context.Context, of *schema.Table, keys []schema.Row) error {
-	t := x.db.table(of)
+	t := native(of)
 	var deleted int64
 	err := x.do(ctx, write{of, of.Primary.Columns, keys}, func(ctx context.Context) error {
 		result, err := x.conn.ExecContext(ctx, t.deleteSQL(of), t.arrays(of.Primary.Columns, keys)...)

@@ -107,7 +107,7 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 	described, t := assemble(relations[0], attributes)
 	t.addIndexes(described, attributes, parts)
 	t.addReferences(described, references)
-	db.tables.Store(described.Name, t)
+	described.Native = t
 	return described, nil
 }
 

@@ -12,7 +12,6 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/jmoiron/sqlx"
@@ -29,7 +28,6 @@ type DB struct {
 	pool   *sqlx.DB
 	path   string
 	writer chan struct{} // held by the open transaction: a queue is faster than SQLite's polling
-	tables sync.Map      // *table by name
 }
 
 // Open opens the existing file that a sqlite:path URL names.
@@ -62,13 +60,7 @@ func (db *DB) ID() string { return "sqlite:" + db.path }
 // Close closes the file.
 func (db *DB) Close() error { return db.pool.Close() }
 
-func (db *DB) table(t *schema.Table) *table {
-	found, ok := db.tables.Load(t.Name)
-	if !ok {
-		panic("sqlite: table " + t.Name + " was not described by this DB")
-	}
-	return found.(*table)
-}
+func native(t *schema.Table) *table { return t.Native.(*table) }
 
 // control runs a transaction statement, waiting for the file's lock no longer
 // than wait or ctx allows. It is not interrupted, so its outcome is known.
@@ -106,7 +98,7 @@ func (db *DB) read(ctx context.Context, f func(*sqlx.Conn) error) error {
 
 // LoadSQL implements database.DB.
 func (db *DB) LoadSQL(index *schema.Index) string {
-	return fmt.Sprintf("SELECT %s FROM %s WHERE %s", outputs(index.Table), database.Quote(index.Table.Name), db.table(index.Table).match(index))
+	return fmt.Sprintf("SELECT %s FROM %s WHERE %s", outputs(index.Table), database.Quote(index.Table.Name), native(index.Table).match(index))
 }
 
 // Load implements database.DB.
@@ -121,7 +113,7 @@ func (db *DB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) 
 // List implements database.DB.
 func (db *DB) List(ctx context.Context, page database.Page) (rows []schema.Row, err error) {
 	of := page.Index.Table
-	t := db.table(of)
+	t := native(of)
 	var args []any
 	query := "SELECT " + outputs(of) + " FROM " + database.Quote(of.Name) + page.Clauses(
 		func(_ int, c *schema.Column) string { return t.collated(page.Index, c) },
@@ -152,7 +144,7 @@ func (t *table) scanner(of *schema.Table) *database.Scanner {
 }
 
 func (db *DB) find(ctx context.Context, c *sqlx.Conn, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
-	t := db.table(index.Table)
+	t := native(index.Table)
 	// Lookups are short, and watching ctx would cost each of them a goroutine.
 	return t.each(context.WithoutCancel(ctx), c, index.Table, db.LoadSQL(index), len(keys), func(i int) ([]any, error) {
 		return t.keyArgs(nil, index, keys[i]), ctx.Err()

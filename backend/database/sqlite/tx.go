@@ -62,7 +62,7 @@ func (x *tx) write(ctx context.Context, of *schema.Table, columns []*schema.Colu
 	if x.conn == nil {
 		return nil, errEnded
 	}
-	t := x.db.table(of)
+	t := native(of)
 	x.linked = t.appendLinked(x.linked, columns)
 	rows, err := t.each(ctx, x.conn, of, query+" RETURNING "+outputs(of), n, args)
 	if err != nil {
@@ -76,7 +76,7 @@ func (x *tx) Update(ctx context.Context, of *schema.Table, columns []*schema.Col
 	if len(columns) == 0 {
 		return x.Lock(ctx, of.Primary, keys)
 	}
-	t := x.db.table(of)
+	t := native(of)
 	set := database.List(columns, ", ", func(_ int, c *schema.Column) string { return database.Quote(c.Name) + " = ?" })
 	query := fmt.Sprintf("UPDATE %s%s SET %s WHERE %s", t.onConflict, database.Quote(of.Name), set, t.match(of.Primary))
 	rows, err := x.write(ctx, of, columns, query, len(keys), func(i int) ([]any, error) {
@@ -90,7 +90,7 @@ func (x *tx) Update(ctx context.Context, of *schema.Table, columns []*schema.Col
 }
 
 func (x *tx) Insert(ctx context.Context, of *schema.Table, columns []*schema.Column, values []schema.Row) ([]schema.Row, error) {
-	t := x.db.table(of)
+	t := native(of)
 	names := database.List(columns, ", ", func(_ int, c *schema.Column) string { return database.Quote(c.Name) })
 	marks := strings.TrimPrefix(strings.Repeat(", ?", len(columns)), ", ")
 	query := fmt.Sprintf("INSERT %sINTO %s (%s) VALUES (%s)", t.onConflict, database.Quote(of.Name), names, marks)
@@ -102,7 +102,7 @@ func (x *tx) Insert(ctx context.Context, of *schema.Table, columns []*schema.Col
 }
 
 func (x *tx) Delete(ctx context.Context, of *schema.Table, keys []schema.Row) error {
-	t := x.db.table(of)
+	t := native(of)
 	query := fmt.Sprintf("DELETE FROM %s WHERE %s", database.Quote(of.Name), t.match(of.Primary))
 	rows, err := x.write(ctx, of, of.Primary.Columns, query, len(keys), func(i int) ([]any, error) { return t.keyArgs(nil, of.Primary, keys[i]), nil })
 	if err != nil {
