@@ -31,6 +31,19 @@ func PostgresOn(t testing.TB, server *testserver.Postgres, statements ...string)
 	return open(t, "postgres", url, url, statements)
 }
 
+// MySQL creates a database on the shared MariaDB or MySQL server and runs the statements in it.
+func MySQL(t testing.TB, statements ...string) *Database {
+	t.Helper()
+	return MySQLOn(t, testserver.SharedMySQL(t), statements...)
+}
+
+// MySQLOn is MySQL on a server of the test's own.
+func MySQLOn(t testing.TB, server *testserver.MySQL, statements ...string) *Database {
+	t.Helper()
+	url := server.NewDatabase(t)
+	return open(t, "mysql", testserver.MySQLSource(url), url, statements)
+}
+
 // SQLite creates a database file and runs the statements in it.
 func SQLite(t testing.TB, statements ...string) *Database {
 	t.Helper()

@@ -58,6 +58,7 @@ var shared struct {
 func Main(m *testing.M) {
 	shared.inMain = true
 	defer shared.server.remove()
+	defer sharedMySQL.server.remove()
 	m.Run()
 }
 
