@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -24,9 +25,11 @@ var defaultPolicy = Policy{TTL: 10 * time.Minute, MissingTTL: 30 * time.Second, 
 // database.
 type Config struct {
 	Listen     string
-	Database   string // begins with postgres://, postgresql:// or sqlite:
+	Database   string // begins with postgres://, postgresql://, mysql://, mariadb:// or sqlite:
 	Redis      string // empty on a single node
 	LocalCache int64  // in bytes; 0 is off
+	Changes    Changes
+	Audit      Audit
 	Limits     Limits
 	Users      []User
 	TLS        TLS
@@ -80,12 +83,16 @@ func Parse(filename string, data []byte, o Overrides) (*Config, error) {
 		return nil, r.err()
 	}
 	c := &Config{Listen: "127.0.0.1:6380", LocalCache: 256 * humanize.MByte, Limits: DefaultLimits(), filename: filename}
+	c.Changes, c.Audit.Rate = ChangesOff, defaultAuditRate
 	at := readSettings(r, root, fileSettings, c, o)
 	if at == nil {
 		return nil, r.err()
 	}
 	if o.Database == "" {
 		c.Database = relativeTo(filepath.Dir(filename), c.Database)
+	}
+	if c.Changes == ChangesLog && strings.HasPrefix(c.Database, sqliteScheme) {
+		r.add(at["changes"], "changes: SQLite has no log to follow; use triggers")
 	}
 	r.checkOverlaps(c.entries)
 	byTable := map[string][]*entry{}

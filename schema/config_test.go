@@ -107,7 +107,7 @@ func TestMistakes(t *testing.T) {
 
 func TestErrorsHidePasswords(t *testing.T) {
 	for _, line := range []string{
-		"database: mysql://u:hunter2@h/db", "database: postgres://u:hunter2%zz@h/db", "database: postgres://u:1/hunter2@h/db",
+		"database: oracle://u:hunter2@h/db", "database: postgres://u:hunter2%zz@h/db", "database: postgres://u:1/hunter2@h/db",
 		"database: host=h password=hunter2", "database:postgres://u:hunter2@h/db", "database: [postgres://u:hunter2@h/db]",
 		"redis: redis://:1#hunter2@h", "listen: redis://:hunter2@h:1", "postgres://u:hunter2@h/db: x", "local_cache: password=hunter2",
 	} {

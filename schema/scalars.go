@@ -113,7 +113,8 @@ const sqliteScheme = "sqlite:"
 func parseDatabaseURL(text string) (string, error) {
 	scheme, path, _ := strings.Cut(text, ":")
 	if !strings.EqualFold(scheme+":", sqliteScheme) {
-		return parseURL(text, "postgres://user@host:5432/dbname or sqlite:shop.db", "postgres", "postgresql")
+		return parseURL(text, "postgres://user@host:5432/dbname, mysql://user@host:3306/dbname or sqlite:shop.db",
+			"postgres", "postgresql", "mysql", "mariadb")
 	}
 	if path = strings.TrimPrefix(path, "//"); path == "" {
 		return "", errors.New("names no file; write it as sqlite:shop.db")

@@ -33,6 +33,8 @@ var fileSettings = []setting[Config]{
 		name: "allow_unauthenticated", read: scalar(parseBool, func(c *Config, v bool) { c.AllowUnauthenticated = v }),
 		override: func(o Overrides) string { return o.AllowUnauthenticated },
 	},
+	{name: "changes", read: scalar(oneOf(ChangesOff, ChangesLog, ChangesTriggers), func(c *Config, v Changes) { c.Changes = v })},
+	{name: "audit", read: readAudit},
 	{name: "users", read: readUsers},
 	{name: "tls", read: readTLS},
 	{name: "limits", read: readLimits},

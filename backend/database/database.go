@@ -6,6 +6,7 @@ package database
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/throughline/throughline/schema"
@@ -34,7 +35,30 @@ type DB interface {
 	// itself ends a statement that outlasts ctx's deadline, and a transaction
 	// that is left idle for long. ctx ending does not end the transaction.
 	Begin(ctx context.Context, lockWait time.Duration) (Tx, error)
+	// Query runs one statement of any kind on its own, and returns its results as
+	// text. Parameters are marked as the Dialect has it. If the link fails, the
+	// statement may have run.
+	Query(ctx context.Context, statement string, args ...string) ([]schema.Row, error)
+	Dialect() Dialect
 	Close() error
+}
+
+// A Dialect is a kind of database.
+type Dialect uint8
+
+// The dialects. MySQL stands for MariaDB too.
+const (
+	Postgres Dialect = iota
+	MySQL
+	SQLite
+)
+
+// Quote returns name as an identifier.
+func (d Dialect) Quote(name string) string {
+	if d == MySQL {
+		return "`" + strings.ReplaceAll(name, "`", "``") + "`"
+	}
+	return Quote(name)
 }
 
 // A Page is a stretch of an index.

@@ -5,7 +5,7 @@ import (
 	"errors"
 )
 
-// Every failure but an UnknownError means that nothing was written.
+// Query aside, every failure but an UnknownError means that nothing was written.
 var (
 	// ErrUnavailable is wrapped when the database is away, overloaded or too slow.
 	ErrUnavailable = errors.New("the database is unavailable")

@@ -39,9 +39,9 @@ const relationSQL = `WITH found AS (SELECT c.oid, n.nspname, c.relname, c.relkin
 	AND (c.relname::text = $1 AND pg_table_is_visible(c.oid) OR n.nspname || '.' || c.relname = $1)
 	ORDER BY c.relname::text = $1 DESC LIMIT 1)
 SELECT oid, nspname AS namespace, relname AS name, relkind = 'p' AS partitioned, family::text,
-	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal)
+	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgname !~ '^throughline_')
 		OR EXISTS (SELECT FROM pg_class WHERE oid = ANY(family) AND (relhasrules OR relrowsecurity OR relhassubclass AND relkind = 'r')) AS watched,
-	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgtype & 2 = 0) AS after
+	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgname !~ '^throughline_' AND tgtype & 2 = 0) AS after
 FROM found, LATERAL (SELECT found.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(found.oid)) AS family) f`
 
 type relation struct {

@@ -151,3 +151,21 @@ func (t *table) query(ctx context.Context, c conn, of *schema.Table, query strin
 	}
 	return database.NewScanner(decoders).Each(rows, visit)
 }
+
+// Dialect implements database.DB.
+func (*DB) Dialect() database.Dialect { return database.Postgres }
+
+// Query implements database.DB. As the statement cannot be sent again, an empty
+// one finds a live connection first.
+func (db *DB) Query(ctx context.Context, statement string, args ...string) (rows []schema.Row, err error) {
+	c, err := db.acquire(ctx, func(c conn) error { return c.exec(ctx, ";") })
+	if err != nil {
+		return nil, classify(err)
+	}
+	defer c.release()
+	err = c.run(ctx, func() error {
+		rows, err = database.Query(ctx, c.Conn, statement, args)
+		return err
+	})
+	return rows, classify(err)
+}

@@ -36,7 +36,7 @@ var (
 const (
 	fromTables   = ` FROM sqlite_schema s WHERE type = 'table' AND name NOT LIKE 'sqlite\_%' ESCAPE '\' `
 	relationsSQL = `SELECT name, sql,
-		EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = s.name COLLATE NOCASE) AS triggers` +
+		EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND name NOT GLOB 'throughline_*' AND tbl_name = s.name COLLATE NOCASE) AS triggers` +
 		fromTables + `AND (name = ?1 COLLATE NOCASE OR 'main.' || name = ?1 COLLATE NOCASE) ORDER BY length(name) DESC`
 	attributesSQL = `SELECT name, type, pk, NOT "notnull" AND pk = 0 AS nullable, hidden > 1 AS generated
 		FROM pragma_table_xinfo(?) WHERE hidden <> 1 ORDER BY cid`

@@ -199,3 +199,20 @@ func (t *table) keyArgs(args []any, index *schema.Index, key schema.Row) []any {
 	}
 	return args
 }
+
+// Dialect implements database.DB.
+func (*DB) Dialect() database.Dialect { return database.SQLite }
+
+// Query implements database.DB.
+func (db *DB) Query(ctx context.Context, statement string, args ...string) ([]schema.Row, error) {
+	c, err := db.pool.Connx(ctx)
+	if err != nil {
+		return nil, classify(err)
+	}
+	defer func() { _ = c.Close() }()
+	if err := control(ctx, c, "", longestWait); err != nil {
+		return nil, classify(err)
+	}
+	rows, err := database.Query(ctx, c, statement, args)
+	return rows, classify(err)
+}
