@@ -1,0 +1,190 @@
+package pglog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+
+	"github.com/throughline/throughline/backend/changes"
+)
+
+const (
+	// watchEvery is how often the catalog is read and the slot advanced.
+	watchEvery = 500 * time.Millisecond
+	// maxPause is the longest pause between two looks at an invisible commit.
+	maxPause = 50 * time.Millisecond
+)
+
+// A follower delivers what a stream receives, while it holds the slot.
+type follower struct {
+	*Feed
+	deliver func([]changes.Event) error
+	stream  *stream
+	pid     uint32 // of the server process that holds the slot for it
+	catalog atomic.Pointer[catalog]
+	watched time.Time
+
+	delivered pglogrepl.LSN
+	// The slot never passes horizon, which is stored. One that is found beyond it
+	// was made anew or moved by someone else, and has skipped changes.
+	horizon pglogrepl.LSN
+	quiet   pglogrepl.LSN // the log's end after horizon was stored
+}
+
+func (w *follower) run(ctx context.Context) error {
+	if err := w.resume(ctx); err != nil {
+		return err
+	}
+	for {
+		if err := w.forward(ctx, w.stream.take()); err != nil {
+			return err
+		}
+		if err := w.watchIfDue(ctx); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-w.stream.arrived:
+		case <-time.After(time.Until(w.watched.Add(watchEvery))):
+		}
+	}
+}
+
+// resume invalidates what has changed unseen since the last follower.
+func (w *follower) resume(ctx context.Context) error {
+	whole, err := w.value(ctx, `SELECT 1 FROM pg_replication_slots, `+stateTable+`
+		WHERE slot_name = $1 AND CASE WHEN name = '' THEN confirmed_flush_lsn <= state::pg_lsn END`, w.slot)
+	if err == nil && whole == "" {
+		err = w.deliver(everything)
+	}
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(w.watchCatalog(ctx, true), w.moveHorizon(ctx)); err != nil {
+		return err
+	}
+	return w.deliver(nil)
+}
+
+func (w *follower) watchIfDue(ctx context.Context) error {
+	if time.Since(w.watched) < watchEvery {
+		return nil
+	}
+	// Storing the horizon moves the log's end, which is no reason to do it again.
+	if w.delivered > w.quiet {
+		if err := w.moveHorizon(ctx); err != nil {
+			return err
+		}
+	}
+	w.stream.confirmed.Store(uint64(min(w.delivered, w.horizon)))
+	return w.watchCatalog(ctx, false)
+}
+
+// unhurried keeps a write to the state table from waiting for a disk or a standby.
+// Losing one costs an invalidation.
+const unhurried = `set_config('synchronous_commit', 'off', true) = 'off'`
+
+func (w *follower) moveHorizon(ctx context.Context) error {
+	horizon, err := w.value(ctx, `INSERT INTO `+stateTable+` (name, state)
+		SELECT '', pg_current_wal_insert_lsn() FROM pg_replication_slots WHERE slot_name = $1 AND active_pid::text = $2 AND `+unhurried+`
+		ON CONFLICT (name) DO UPDATE SET state = excluded.state RETURNING state`, w.slot, fmt.Sprint(w.pid))
+	if err != nil {
+		return err
+	}
+	if horizon == "" {
+		return fmt.Errorf("replication slot %s is no longer this proxy's", w.slot)
+	}
+	quiet, err := w.value(ctx, `SELECT pg_current_wal_insert_lsn()::text`)
+	if err != nil {
+		return err
+	}
+	return errors.Join(w.horizon.Scan(horizon), w.quiet.Scan(quiet))
+}
+
+// forward delivers commits under the names of the published tables.
+func (w *follower) forward(ctx context.Context, c commits) error {
+	if err := w.awaitVisible(ctx, c.xids); err != nil {
+		return err
+	}
+	events := c.events.Take()
+	unknown := func(e changes.Event) bool { return w.catalog.Load().members[e.Table].tables == nil }
+	if slices.ContainsFunc(events, unknown) { // a new partition, say
+		if err := w.watchCatalog(ctx, false); err != nil {
+			return err
+		}
+	}
+	var named []changes.Event
+	for _, e := range events {
+		if unknown(e) { // it is gone, and whose it was is not known
+			named = everything
+			break
+		}
+		for _, e.Table = range w.catalog.Load().members[e.Table].tables {
+			named = append(named, e)
+		}
+	}
+	if len(named) > 0 {
+		if err := w.deliver(named); err != nil {
+			return err
+		}
+	}
+	w.delivered = c.end
+	return nil
+}
+
+// awaitVisible waits until new queries see the transactions. Otherwise:
+//
+//  1. A commit is logged, and its event invalidates the row.
+//  2. A reader misses, still sees the old row, and caches it.
+//  3. The commit becomes visible, and no event follows.
+func (w *follower) awaitVisible(ctx context.Context, xids []uint32) error {
+	for pause := 100 * time.Microsecond; len(xids) > 0; pause = min(2*pause, maxPause) {
+		text, err := w.value(ctx, `SELECT pg_current_snapshot()::text`)
+		if err != nil {
+			return err
+		}
+		s, err := parseSnapshot(text)
+		if err != nil {
+			return err
+		}
+		if xids = slices.DeleteFunc(xids, s.sees); len(xids) > 0 {
+			time.Sleep(pause)
+			if err := w.watchIfDue(ctx); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// A snapshot has the low 32 bits of transaction ids, as the log does.
+type snapshot struct {
+	next    uint32
+	running []uint32
+}
+
+// parseSnapshot reads "xmin:xmax:xip,xip".
+func parseSnapshot(text string) (snapshot, error) {
+	var ids []uint32
+	for field := range strings.FieldsFuncSeq(text, func(r rune) bool { return r < '0' || r > '9' }) {
+		if id, err := strconv.ParseUint(field, 10, 64); err == nil {
+			ids = append(ids, uint32(id))
+		}
+	}
+	if len(ids) < 2 {
+		return snapshot{}, fmt.Errorf("%q is not a snapshot", text)
+	}
+	return snapshot{ids[1], ids[2:]}, nil
+}
+
+func (s snapshot) sees(xid uint32) bool {
+	return int32(xid-s.next) < 0 && !slices.Contains(s.running, xid)
+}
