@@ -46,16 +46,26 @@ func ConfirmInsert(ctx context.Context, tx Tx, table *schema.Table, columns []*s
 	if len(rows) != len(values) || slices.Contains(rows, "") {
 		return nil, NotWritten(table)
 	}
-	keys := make([]schema.Row, len(rows))
-	for _, index := range table.Indexes() {
-		if covers(columns, index) && project(keys, index, columns, values) {
-			return confirm(ctx, tx, index, keys, rows, stale)
-		}
+	if index, keys := KeysOf(table, columns, values); index != nil {
+		return confirm(ctx, tx, index, keys, rows, stale)
 	}
+	keys := make([]schema.Row, len(rows))
 	for i, row := range rows {
 		keys[i] = table.Primary.Key(row)
 	}
 	return confirm(ctx, tx, table.Primary, keys, rows, stale)
+}
+
+// KeysOf returns the first index in which each of values has a key, and those
+// keys, or nil if there is none.
+func KeysOf(table *schema.Table, columns []*schema.Column, values []schema.Row) (*schema.Index, []schema.Row) {
+	keys := make([]schema.Row, len(values))
+	for _, index := range table.Indexes() {
+		if covers(columns, index) && project(keys, index, columns, values) {
+			return index, keys
+		}
+	}
+	return nil, nil
 }
 
 // project fills keys from values, and reports whether none has a NULL.
@@ -86,7 +96,7 @@ func confirm(ctx context.Context, tx Tx, index *schema.Index, keys, rows []schem
 	}
 	for i, row := range stored {
 		if !row.Exists() || primary.Key(row) != primary.Key(rows[i]) {
-			return nil, Reject("the row would not be stored under this key: a trigger or the column's type changes it", Names(index.Columns)...)
+			return nil, Moved(index)
 		}
 	}
 	return stored, nil
@@ -108,4 +118,9 @@ func ConfirmDelete(ctx context.Context, tx Tx, table *schema.Table, keys []schem
 // NotWritten rejects a write that the database did not carry out.
 func NotWritten(table *schema.Table) error {
 	return Reject(fmt.Sprintf("table %s did not take the write: a trigger or policy skipped or removed the row", table.Name))
+}
+
+// Moved rejects a write whose row did not end up under its key in index.
+func Moved(index *schema.Index) error {
+	return Reject("the row would not be stored under this key: a trigger or the column's type changes it", Names(index.Columns)...)
 }

@@ -1,0 +1,161 @@
+package mysql
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+	"github.com/jmoiron/sqlx"
+
+	"github.com/throughline/throughline/backend/database"
+)
+
+var urlOptions = []string{"tls", "tls_ca", "tls_cert", "tls_key", "server_name"}
+
+// Config returns the address, account and TLS settings in a mysql:// URL, for
+// those who need a connection of their own.
+func Config(address string) (*mysql.Config, error) {
+	config, _, err := parseURL(address)
+	return config, err
+}
+
+// parseURL's errors repeat nothing of address, which may hold a password.
+func parseURL(address string) (config *mysql.Config, server string, err error) {
+	u, err := url.Parse(address)
+	if err != nil || len(u.Path) < 2 || u.User == nil && strings.Contains(u.Path, "@") {
+		return nil, "", errors.New("the database URL is malformed: write mysql://user:password@host:port/name, and percent-encode special characters")
+	}
+	options, err := url.ParseQuery(u.RawQuery)
+	for name := range options {
+		if !slices.Contains(urlOptions, name) {
+			err = errors.ErrUnsupported
+		}
+	}
+	if err != nil {
+		return nil, "", fmt.Errorf("the database URL has an unknown option; it takes %s", strings.Join(urlOptions, ", "))
+	}
+	config = mysql.NewConfig()
+	config.User, config.DBName = u.User.Username(), u.Path[1:]
+	config.Passwd, _ = u.User.Password()
+	config.Net, config.Addr = "tcp", net.JoinHostPort(cmp.Or(u.Hostname(), "127.0.0.1"), cmp.Or(u.Port(), "3306"))
+	if err := secure(config, u.Hostname(), options); err != nil {
+		return nil, "", fmt.Errorf("the database URL: %w", err)
+	}
+	return config, options.Get("server_name"), nil
+}
+
+func secure(config *mysql.Config, host string, options url.Values) error {
+	mode := "preferred"
+	if options.Has("tls_ca") {
+		mode = "true"
+	}
+	switch mode = strings.ToLower(cmp.Or(options.Get("tls"), mode)); {
+	case !slices.Contains([]string{"true", "skip-verify", "preferred", "false"}, mode):
+		return errors.New("tls must be true, skip-verify, preferred or false")
+	case mode != "true" && options.Has("tls_ca"):
+		return errors.New("tls_ca needs tls=true")
+	case mode == "false":
+		return nil
+	}
+	config.TLS = &tls.Config{ServerName: host, InsecureSkipVerify: mode != "true"}
+	config.AllowFallbackToPlaintext = mode == "preferred"
+	if options.Has("tls_ca") {
+		pem, err := os.ReadFile(options.Get("tls_ca"))
+		if err != nil {
+			return fmt.Errorf("tls_ca: %w", err)
+		}
+		if config.TLS.RootCAs = x509.NewCertPool(); !config.TLS.RootCAs.AppendCertsFromPEM(pem) {
+			return errors.New("tls_ca holds no PEM certificate")
+		}
+	}
+	if options.Has("tls_cert") || options.Has("tls_key") {
+		pair, err := tls.LoadX509KeyPair(options.Get("tls_cert"), options.Get("tls_key"))
+		if err != nil {
+			return fmt.Errorf("tls_cert and tls_key: %w", err)
+		}
+		config.TLS.Certificates = []tls.Certificate{pair}
+	}
+	return nil
+}
+
+// sessionSQL makes a session the same whatever the server's defaults. Only
+// MariaDB reads /*M! comments, and only MySQL those with /*!80000.
+const sessionSQL = `SET NAMES utf8mb4, time_zone = '+00:00', lc_messages = 'en_US', completion_type = 'NO_CHAIN',
+	sql_mode = CONCAT('STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION' /*M! , ',TIME_ROUND_FRACTIONAL' */),
+	sql_safe_updates = 0, sql_auto_is_null = 0, sql_quote_show_create = 1, sql_select_limit = 18446744073709551615
+	/*M! , in_predicate_conversion_threshold = 0 */`
+
+// idleLimit frees the locks of a proxy that vanished, within a fence's life.
+// MySQL can only apply it to a whole session, hence the writers' own pool.
+const idleLimit = 8 * time.Second
+
+func openPools(config *mysql.Config) (pool, writers *sqlx.DB, err error) {
+	config.InterpolateParams, config.ClientFoundRows = true, true
+	config.MaxAllowedPacket = 0        // ask the server
+	config.Logger = &mysql.NopLogger{} // failures are returned too
+	inner, err := mysql.NewConnector(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	pool, writers = sqlx.NewDb(sql.OpenDB(connector{inner, false}), "mysql"), sqlx.NewDb(sql.OpenDB(connector{inner, true}), "mysql")
+	database.SizePool(pool)
+	database.SizePool(writers)
+	writers.SetConnMaxIdleTime(idleLimit * 3 / 4)
+	return pool, writers, nil
+}
+
+type connector struct {
+	driver.Connector
+	writer bool
+}
+
+type driverConn interface {
+	driver.Conn
+	driver.ConnPrepareContext
+	driver.QueryerContext
+	driver.ExecerContext
+	driver.NamedValueChecker
+	driver.SessionResetter
+	driver.Validator
+}
+
+// A session is what the pools hold. A writer holds a user lock of a random name
+// for as long as it lives. That finds it from another connection, where its
+// connection id might be someone else's after a restart.
+type session struct {
+	driverConn
+	name string
+}
+
+func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
+	opened, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, database.Unavailable(err)
+	}
+	s := &session{opened.(driverConn), "throughline_" + rand.Text()}
+	settings := ", autocommit = 1"
+	if c.writer {
+		settings = fmt.Sprintf(", autocommit = 0, wait_timeout = %[1]d, net_read_timeout = %[1]d, net_write_timeout = %[1]d, @named = GET_LOCK('%s', 0)",
+			idleLimit/time.Second, s.name)
+	}
+	for _, statement := range []string{"SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED", sessionSQL + settings} {
+		if _, err := s.ExecContext(ctx, statement, nil); err != nil {
+			_ = s.Close()
+			return nil, database.Unavailable(err)
+		}
+	}
+	return s, nil
+}

@@ -1,0 +1,170 @@
+// Package mysql is the database.DB for MySQL and MariaDB.
+//
+// A batch is one statement and one round trip: the driver fills in the
+// parameters. Neither server returns the rows of an UPDATE, so writes read them
+// back. Every value is checked against its column's type before it is sent,
+// because the servers would compare '12ab' with 12 and find them equal.
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"sync"
+
+	"github.com/jmoiron/sqlx"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+// DB is a MySQL or MariaDB database. It works on the tables that it has described.
+type DB struct {
+	pool    *sqlx.DB // for single statements
+	writers *sqlx.DB // for transactions
+	id      string
+	name    string // of the URL's database
+	mariaDB bool
+	kills   sync.WaitGroup
+}
+
+// MariaDB keeps no identity with its data, so it is known by where it runs.
+const identitySQL = `SELECT DATABASE(), VERSION() LIKE '%MariaDB%',
+	CONCAT_WS(':', /*M! @@hostname, @@port, @@server_id, @@datadir */ /*!80000 @@server_uuid */)`
+
+// Open connects to the database at a mysql:// or mariadb:// URL.
+func Open(ctx context.Context, address string) (database.DB, error) {
+	config, server, err := parseURL(address)
+	if err != nil {
+		return nil, err
+	}
+	db := &DB{}
+	if db.pool, db.writers, err = openPools(config); err != nil {
+		return nil, fmt.Errorf("the database URL: %w", err)
+	}
+	var own string
+	if err := db.pool.QueryRowContext(ctx, identitySQL).Scan(&db.name, &db.mariaDB, &own); err != nil {
+		_ = db.Close()
+		return nil, classify(err)
+	}
+	if server == "" {
+		server = own
+	}
+	db.id = "mysql:" + server + ":" + db.name
+	return db, nil
+}
+
+// ID is the server's identity and the database's name.
+func (db *DB) ID() string { return db.id }
+
+// Dialect implements database.DB.
+func (db *DB) Dialect() database.Dialect { return database.MySQL }
+
+// Close closes the connections.
+func (db *DB) Close() error {
+	db.kills.Wait()
+	_ = db.writers.Close()
+	return db.pool.Close()
+}
+
+// Query implements database.DB.
+func (db *DB) Query(ctx context.Context, statement string, args ...string) ([]schema.Row, error) {
+	params := make([]any, len(args))
+	for i, arg := range args {
+		params[i] = arg
+	}
+	rows, err := db.texts(ctx, statement, params...)
+	return rows, classify(err)
+}
+
+// texts runs a statement once: unlike the pool, a connection resends nothing.
+func (db *DB) texts(ctx context.Context, statement string, args ...any) (rows []schema.Row, err error) {
+	conn, err := db.pool.Connx(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = conn.Close() }()
+	results, err := conn.QueryContext(ctx, statement, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = results.Close() }()
+	names, err := results.Columns()
+	if err != nil {
+		return nil, err
+	}
+	cells, dest, values := make([]sql.NullString, len(names)), make([]any, len(names)), make([]schema.Value, len(names))
+	for i := range cells {
+		dest[i] = &cells[i]
+	}
+	for results.Next() {
+		if err := results.Scan(dest...); err != nil {
+			return nil, err
+		}
+		for i, cell := range cells {
+			values[i] = schema.Value{Text: cell.String, Valid: cell.Valid}
+		}
+		rows = append(rows, schema.NewRow(values...))
+	}
+	return rows, results.Err()
+}
+
+// LoadSQL implements database.DB.
+func (db *DB) LoadSQL(index *schema.Index) string {
+	return selectSQL(index, []key{{args: make([]any, len(index.Columns))}}).String()
+}
+
+// Load implements database.DB.
+func (db *DB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
+	rows, err := find(ctx, db.read, index, keys, "")
+	return rows, classify(err)
+}
+
+// List implements database.DB.
+func (db *DB) List(ctx context.Context, page database.Page) (rows []schema.Row, err error) {
+	s, err := listSQL(page)
+	if err == nil {
+		err = db.read(ctx, s, func(_ int, row schema.Row) { rows = append(rows, row) })
+	}
+	return rows, classify(err)
+}
+
+// A reader runs a query and passes on its tagged rows.
+type reader func(ctx context.Context, s *statement, visit func(int, schema.Row)) error
+
+func (db *DB) read(ctx context.Context, s *statement, visit func(int, schema.Row)) error {
+	return s.query(ctx, db.pool, visit)
+}
+
+// find returns the row for each key. Where equal keys are equal bytes it pairs
+// them up itself; otherwise the database says which key a row answers.
+func find(ctx context.Context, read reader, index *schema.Index, keys []schema.Row, suffix string) ([]schema.Row, error) {
+	if index.Exact() {
+		return findSpelled(ctx, read, index, keys, suffix)
+	}
+	rows, possible := make([]schema.Row, len(keys)), encodeKeys(index, keys)
+	switch len(possible) {
+	case 0:
+		return rows, nil
+	case 1:
+		return rows, read(ctx, selectSQL(index, possible).add(suffix), func(_ int, row schema.Row) { rows[possible[0].at] = row })
+	}
+	return rows, read(ctx, joinSQL(index, possible).add(suffix), func(at int, row schema.Row) { rows[at] = row })
+}
+
+// findSpelled is find for keys that are spelled as the rows spell them. It
+// visits the rows in the index's order.
+func findSpelled(ctx context.Context, read reader, index *schema.Index, keys []schema.Row, suffix string) ([]schema.Row, error) {
+	rows, possible := make([]schema.Row, len(keys)), encodeKeys(index, keys)
+	if len(possible) == 0 {
+		return rows, nil
+	}
+	found := make(map[schema.Row]schema.Row, len(keys))
+	err := read(ctx, selectSQL(index, possible).add(suffix), func(_ int, row schema.Row) { found[index.Key(row)] = row })
+	for _, k := range possible {
+		rows[k.at] = found[keys[k.at]]
+	}
+	return rows, err
+}
+
+func quote(name string) string { return database.MySQL.Quote(name) }
