@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/database/mysql"
 	"github.com/throughline/throughline/backend/database/postgres"
 	"github.com/throughline/throughline/backend/database/sqlite"
 	"github.com/throughline/throughline/schema"
@@ -54,8 +55,12 @@ func connect(ctx context.Context, config *schema.Config) (database.DB, *schema.S
 
 // openDatabase takes a URL that schema.Parse has accepted.
 func openDatabase(ctx context.Context, url string) (database.DB, error) {
-	if strings.HasPrefix(url, "sqlite:") {
+	switch scheme, _, _ := strings.Cut(url, ":"); scheme {
+	case "sqlite":
 		return sqlite.Open(ctx, url)
+	case "mysql", "mariadb":
+		return mysql.Open(ctx, url)
+	default:
+		return postgres.Open(ctx, url)
 	}
-	return postgres.Open(ctx, url)
 }

@@ -40,6 +40,12 @@ func serve(ctx context.Context, config *schema.Config, log *slog.Logger, ready f
 		return err
 	}
 	defer db.Close()
+	feed := newFeed(db, config.Database, bound.Tables, log, config.Changes)
+	if feed != nil {
+		if err := check(ctx, feed); err != nil {
+			return fmt.Errorf("changes: %s cannot work:\n%w", config.Changes, err)
+		}
+	}
 	store, err := backend.Open(db, bound, backend.Options{
 		Redis: config.Redis, LocalCache: config.LocalCache, Timeout: config.Limits.CommandTimeout, Log: log,
 	})
@@ -47,6 +53,12 @@ func serve(ctx context.Context, config *schema.Config, log *slog.Logger, ready f
 		return err
 	}
 	defer store.Close()
+	if feed != nil {
+		store.Follow(feed)
+	}
+	if config.Audit.Every > 0 {
+		store.AuditEvery(config.Audit.Every, config.Audit.Rate)
+	}
 	listener, err := net.ListenTCP("tcp", addr)
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)

@@ -1,0 +1,81 @@
+package triggers
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/schema"
+)
+
+// In the outbox an image is a list of "name=value," or, for NULL, "name,". Both
+// are in hex, which every database can write whatever its character sets are.
+
+// maxValue is the length in bytes past which a value is left out of an image.
+const maxValue = 4096
+
+// A speller returns SQL for the hex of a value's text as the database layer
+// gives it. The SQL is NULL, or empty for the whole column, where that is unsure.
+type speller func(c *schema.Column, ref string) string
+
+// imageSQL returns the expression for the image of row, such as NEW.
+func imageSQL(t *schema.Table, row string, quote func(string) string, spell speller, concat func(...string) string) string {
+	parts := []string{"''"}
+	for _, c := range t.Columns {
+		ref := row + "." + quote(c.Name)
+		value := spell(c, ref)
+		if value == "" || !slices.ContainsFunc(t.Indexes(), func(x *schema.Index) bool { return slices.Contains(x.Columns, c) }) {
+			continue
+		}
+		name := hex.EncodeToString([]byte(c.Name))
+		parts = append(parts, fmt.Sprintf("CASE WHEN %s IS NULL THEN '%s,' ELSE coalesce(%s, '') END", ref, name, concat("'"+name+"='", value, "','")))
+	}
+	return concat(parts...)
+}
+
+func pipes(parts ...string) string { return strings.Join(parts, " || ") }
+
+func parseImage(v schema.Value) changes.Image {
+	if !v.Valid {
+		return nil
+	}
+	image := changes.Image{}
+	for field := range strings.SplitSeq(v.Text, ",") {
+		hexName, hexValue, valid := strings.Cut(field, "=")
+		name, badName := hex.DecodeString(hexName)
+		value, badValue := hex.DecodeString(hexValue)
+		if len(name) > 0 && badName == nil && badValue == nil {
+			image[string(name)] = schema.Value{Text: string(value), Valid: valid}
+		}
+	}
+	return image
+}
+
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:6])
+}
+
+func quoteText(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// literals returns a list for IN.
+func literals(d dialect, texts []string) string {
+	list := []string{"NULL"}
+	for _, text := range texts {
+		list = append(list, d.literal(text))
+	}
+	return "(" + strings.Join(list, ", ") + ")"
+}
+
+// byFirst joins the rows that have the same first value, in order.
+func byFirst(rows []schema.Row) map[string]string {
+	slices.Sort(rows)
+	joined := map[string]string{}
+	for _, r := range rows {
+		joined[r.At(0).Text] += string(r)
+	}
+	return joined
+}

@@ -1,0 +1,236 @@
+package triggers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+type mysql struct{ db database.DB }
+
+var unusual = regexp.MustCompile(`[^\w.]`)
+
+// literal means the same with and without NO_BACKSLASH_ESCAPES.
+func (mysql) literal(text string) string {
+	if unusual.MatchString(text) {
+		return fmt.Sprintf("_utf8mb4 X'%x'", text)
+	}
+	return quoteText(text)
+}
+
+func (mysql) now() string { return "UNIX_TIMESTAMP()" }
+func (mysql) insertNew(into, row string) string {
+	return "INSERT IGNORE INTO " + into + " VALUES (" + row + ")"
+}
+
+// A scan would wait for the events of open transactions.
+func (mysql) deleteEvents(ids string) string {
+	return "DELETE " + outboxTable + " FROM " + outboxTable + " FORCE INDEX (PRIMARY) WHERE id IN (" + ids + ")"
+}
+
+// The first handler is for a missing outbox (1146) or definer's right to it
+// (1142). The second turns a missing column into an event for the whole table.
+const mysqlBody = `AFTER %s ON %s FOR EACH ROW BEGIN
+  DECLARE o, n longtext CHARACTER SET ascii;
+  DECLARE changed boolean DEFAULT TRUE;
+  DECLARE CONTINUE HANDLER FOR 1142, 1146 BEGIN END;
+  BEGIN
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION SET o = NULL, n = NULL;
+    SET %s;
+  END;
+  IF changed THEN
+    INSERT INTO %s (id, source, old_keys, new_keys) VALUES (UUID_SHORT(), %s, o, n);
+  END IF;
+END`
+
+func (m mysql) outbox(ctx context.Context) (namespace, quoted string, err error) {
+	rows, err := m.db.Query(ctx, "SELECT DATABASE()")
+	if err != nil {
+		return "", "", err
+	}
+	namespace = rows[0].At(0).Text
+	return namespace, qualify(namespace, outboxTable), nil
+}
+
+func qualify(namespace, name string) string {
+	return database.MySQL.Quote(namespace) + "." + database.MySQL.Quote(name)
+}
+
+// A cascade fires no triggers, so each table from which one reaches t reports
+// all of t as changed.
+func (m mysql) wanted(ctx context.Context, t *schema.Table) (wanted []trigger, err error) {
+	_, outbox, err := m.outbox(ctx)
+	if err != nil {
+		return nil, err
+	}
+	add := func(on *schema.Table, event, assignments string) {
+		body := fmt.Sprintf(mysqlBody, event, qualify(on.Namespace, on.Name), assignments, outbox, m.literal(t.ID()))
+		w := trigger{name: namePrefix(t.ID()) + digest(body), on: on.ID()}
+		w.create = []string{"CREATE TRIGGER " + qualify(on.Namespace, w.name) + " " + body}
+		if !slices.ContainsFunc(wanted, w.same) {
+			wanted = append(wanted, w)
+		}
+	}
+	image := func(row string) string {
+		return imageSQL(t, row, database.MySQL.Quote, spellMySQL, func(parts ...string) string { return "CONCAT(" + strings.Join(parts, ", ") + ")" })
+	}
+	add(t, "INSERT", "n = "+image("NEW"))
+	add(t, "UPDATE", "o = "+image("OLD")+", n = "+image("NEW"))
+	add(t, "DELETE", "o = "+image("OLD"))
+
+	parents, err := m.ancestors(ctx, t)
+	for _, parent := range parents {
+		for _, c := range parent.Cascades {
+			if !slices.Contains(c.Tables, t.ID()) {
+				continue
+			}
+			if c.OnDelete {
+				add(parent, "DELETE", "changed = TRUE")
+			}
+			var tests []string
+			for _, column := range c.OnUpdate {
+				tests = append(tests, fmt.Sprintf("CAST(OLD.%s AS BINARY) <=> CAST(NEW.%[1]s AS BINARY)", database.MySQL.Quote(column)))
+			}
+			if tests != nil {
+				add(parent, "UPDATE", "changed = NOT ("+strings.Join(tests, " AND ")+")")
+			}
+		}
+	}
+	return wanted, err
+}
+
+const mysqlCascadesSQL = `SELECT CONCAT(CONSTRAINT_SCHEMA, '.', TABLE_NAME) AS child,
+	CONCAT(UNIQUE_CONSTRAINT_SCHEMA, '.', REFERENCED_TABLE_NAME) AS parent, UPDATE_RULE, DELETE_RULE
+	FROM information_schema.REFERENTIAL_CONSTRAINTS
+	WHERE (UPDATE_RULE NOT IN ('RESTRICT', 'NO ACTION') OR DELETE_RULE NOT IN ('RESTRICT', 'NO ACTION'))`
+
+// ancestors returns t and the tables from which cascades may reach it.
+func (m mysql) ancestors(ctx context.Context, t *schema.Table) ([]*schema.Table, error) {
+	keys, err := m.db.Query(ctx, mysqlCascadesSQL+" ORDER BY 1, 2")
+	if err != nil {
+		return nil, err
+	}
+	found := []*schema.Table{t}
+	for i := 0; i < len(found); i++ {
+		for _, k := range keys {
+			id := k.At(1).Text
+			if k.At(0).Text != found[i].ID() || slices.ContainsFunc(found, func(t *schema.Table) bool { return t.ID() == id }) {
+				continue
+			}
+			parent, err := m.db.Describe(ctx, id)
+			if err != nil {
+				return nil, err
+			}
+			if parent == nil {
+				return nil, fmt.Errorf("changes to %s cascade into %s, and this user cannot see it; run: GRANT SELECT, TRIGGER ON %[1]s TO the user", id, t.ID())
+			}
+			found = append(found, parent)
+		}
+	}
+	return found, nil
+}
+
+func spellMySQL(c *schema.Column, ref string) string {
+	text := "CONVERT(" + ref + " USING utf8mb4)"
+	switch {
+	case c.Kind == schema.Int || c.Kind == schema.Bool || c.Kind == schema.Decimal:
+		text = "CONCAT(" + ref + " + 0)"
+	case c.Kind == schema.Bytes && (strings.Contains(c.Type, "binary") || strings.Contains(c.Type, "blob")):
+		text = ref
+	case c.Kind == schema.Text || c.Kind == schema.UUID || c.Type == "date":
+	case c.Kind == schema.Time && strings.HasPrefix(c.Type, "datetime"): // a TIMESTAMP follows the writer's zone
+		text = fmt.Sprintf("IF(YEAR(%s) * MONTH(%[1]s) * DAY(%[1]s) = 0, NULL, CONCAT(TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM "+
+			"DATE_FORMAT(%[1]s, '%%Y-%%m-%%dT%%T.%%f'))), 'Z'))", ref)
+	default:
+		return ""
+	}
+	return fmt.Sprintf("IF(LENGTH(%s) > %d, NULL, HEX(%[1]s))", text, maxValue)
+}
+
+func (m mysql) present(ctx context.Context) (present []trigger, err error) {
+	_, outbox, err := m.outbox(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := m.db.Query(ctx, `SELECT TRIGGER_NAME, TRIGGER_SCHEMA, EVENT_OBJECT_TABLE, ACTION_STATEMENT FROM information_schema.TRIGGERS
+		WHERE TRIGGER_NAME REGEXP '`+ownName+`' ORDER BY 1`)
+	for _, r := range rows {
+		if name, namespace := r.At(0).Text, r.At(1).Text; strings.Contains(r.At(3).Text, outbox) {
+			present = append(present, trigger{name: name, on: namespace + "." + r.At(2).Text, drop: "DROP TRIGGER IF EXISTS " + qualify(namespace, name)})
+		}
+	}
+	return present, err
+}
+
+func (mysql) unused(context.Context, []trigger) ([]string, error) { return nil, nil }
+
+// mysqlCatalogSQL gives rows that begin with the ID of the table that they are
+// about. A trigger's begins with its name's prefix, and a cascade, which may reach
+// any table, with nothing.
+var mysqlCatalogSQL = []string{
+	`SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, GENERATION_EXPRESSION
+		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ?`,
+	`SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA = ?`,
+	`SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), UNIX_TIMESTAMP(CREATE_TIME) FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?`,
+	`SELECT LEFT(TRIGGER_NAME, 25), TRIGGER_NAME, EVENT_OBJECT_TABLE, UNIX_TIMESTAMP(CREATED) FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = ?`,
+	`SELECT '', k.* FROM (` + mysqlCascadesSQL + ` AND CONSTRAINT_SCHEMA = ?) k`,
+}
+
+func (m mysql) fingerprints(ctx context.Context, ids []string) (map[string]string, error) {
+	home, _, err := m.outbox(ctx)
+	if err != nil {
+		return nil, err
+	}
+	namespaces := map[string]bool{home: true}
+	for _, id := range ids {
+		namespace, _, _ := strings.Cut(id, ".")
+		namespaces[namespace] = true
+	}
+	var catalog []schema.Row
+	for namespace := range namespaces {
+		for _, query := range mysqlCatalogSQL {
+			rows, err := m.db.Query(ctx, query, namespace)
+			if err != nil {
+				return nil, err
+			}
+			catalog = append(catalog, rows...)
+		}
+	}
+	files, err := m.files(ctx)
+	if _, denied := errors.AsType[*database.RejectedError](err); err != nil && !denied {
+		return nil, err
+	}
+	about, stored := byFirst(catalog), map[string]string{}
+	slices.Sort(files)
+	for _, file := range files {
+		name, _, _ := strings.Cut(file.At(0).Text, "#") // a partition's name follows
+		stored[fileKey(name)] += string(file)
+	}
+	outbox := home + "." + outboxTable
+	prints := map[string]string{}
+	for _, id := range ids {
+		prints[id] = about[id] + about[namePrefix(id)] + about[""] + about[outbox] + stored[fileKey(id)] + stored[fileKey(outbox)]
+	}
+	return prints, nil
+}
+
+// files returns InnoDB's tables with their numbers, which a TRUNCATE changes.
+// It needs the PROCESS privilege.
+func (m mysql) files(ctx context.Context) ([]schema.Row, error) {
+	view, err := m.db.Query(ctx, "SELECT IF(VERSION() LIKE '%MariaDB%', 'INNODB_SYS_TABLES', 'INNODB_TABLES')")
+	if err != nil {
+		return nil, err
+	}
+	return m.db.Query(ctx, "SELECT NAME, TABLE_ID, SPACE FROM information_schema."+view[0].At(0).Text)
+}
+
+var escaped = regexp.MustCompile(`@[0-9a-f]{4}|@..|\W`)
+
+// fileKey is the same for a table's ID and InnoDB's escaped name for it.
+func fileKey(name string) string { return strings.ToLower(escaped.ReplaceAllString(name, "")) }

@@ -1,0 +1,152 @@
+package triggers
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lib/pq"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+type postgres struct{ db database.DB }
+
+func (postgres) literal(text string) string { return pq.QuoteLiteral(text) }
+func (postgres) now() string                { return "extract(epoch FROM now())::bigint" }
+func (postgres) insertNew(into, row string) string {
+	return "INSERT INTO " + into + " VALUES (" + row + ") ON CONFLICT DO NOTHING"
+}
+
+func (postgres) deleteEvents(ids string) string {
+	return "DELETE FROM " + outboxTable + " WHERE id = ANY('{" + ids + "}')"
+}
+
+// The function runs as its owner, so writers need no rights on the outbox. Only
+// the images are under EXCEPTION: a write there would cost a subtransaction id
+// for each row. Past 10,000 rows, one event stands for a transaction's changes
+// to the table; the count rolls back with the events.
+const postgresBody = `
+DECLARE
+  written int := coalesce(nullif(current_setting('%[1]s', true), ''), '0');
+  o text;
+  n text;
+BEGIN
+  IF written > 10000 OR to_regclass(%[2]s) IS NULL THEN RETURN NULL; END IF;
+  IF set_config('%[1]s', (written + 1)::text, true)::int <= 10000 THEN
+    BEGIN
+      IF TG_OP IN ('UPDATE', 'DELETE') THEN o := %[5]s; END IF;
+      IF TG_OP IN ('UPDATE', 'INSERT') THEN n := %[6]s; END IF;
+    EXCEPTION WHEN OTHERS THEN o := NULL; n := NULL;
+    END;
+  END IF;
+  INSERT INTO %[3]s (source, old_keys, new_keys) VALUES (%[4]s, o, n);
+  RETURN NULL;
+END
+`
+
+// postgresFamily pairs each table whose ID is in a list with itself and its
+// descendants. Unlike pg_partition_tree, it waits for no lock.
+const postgresFamily = `WITH RECURSIVE family(id, oid) AS (
+	SELECT n.nspname || '.' || c.relname, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+	WHERE c.relname IN %s AND n.nspname || '.' || c.relname IN %s
+	UNION SELECT id, inhrelid FROM family JOIN pg_inherits ON inhparent = oid) `
+
+func (p postgres) family(ids ...string) string {
+	var names []string // what may be the ID's last part, to let an index find it
+	for _, id := range ids {
+		for dotted := true; dotted; {
+			if _, id, dotted = strings.Cut(id, "."); dotted {
+				names = append(names, id)
+			}
+		}
+	}
+	return fmt.Sprintf(postgresFamily, literals(p, names), literals(p, ids))
+}
+
+const postgresHome = `coalesce((SELECT relnamespace FROM pg_class WHERE oid = to_regclass('` + outboxTable + `')),
+	(SELECT oid FROM pg_namespace WHERE nspname = current_schema()))`
+
+// Partitions get their row triggers from the parent, and heirs do not. A
+// materialized view can have none.
+func (p postgres) wanted(ctx context.Context, t *schema.Table) ([]trigger, error) {
+	members, err := p.db.Query(ctx, p.family(t.ID())+`SELECT n.nspname, c.relname, `+postgresHome+`::regnamespace::text
+		FROM family f JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = c.relnamespace
+		WHERE c.relkind IN ('r', 'p') AND (NOT c.relispartition OR f.id = n.nspname || '.' || c.relname) ORDER BY c.oid`)
+	if len(members) == 0 {
+		return nil, err
+	}
+	home := members[0].At(2).Text + "."
+	image := func(row string) string { return imageSQL(t, row, database.Quote, spellPostgres, pipes) }
+	body := fmt.Sprintf(postgresBody, "throughline.rows_"+digest(t.ID()), p.literal(home+outboxTable), home+outboxTable, p.literal(t.ID()), image("OLD"), image("NEW"))
+	name, tag := namePrefix(t.ID())+digest(body), "$body"+digest(body)+"$"
+	function := "CREATE OR REPLACE FUNCTION " + home + name + "() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER\n" +
+		"SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' SET DateStyle = 'ISO' AS " + tag + body + tag
+	var wanted []trigger
+	for _, m := range members {
+		table := database.Quote(m.At(0).Text) + "." + database.Quote(m.At(1).Text)
+		for _, kind := range []struct{ each, events string }{{"ROW", "INSERT OR UPDATE OR DELETE"}, {"STATEMENT", "TRUNCATE"}} {
+			w := trigger{name: name + "_" + strings.ToLower(kind.each), on: m.At(0).Text + "." + m.At(1).Text}
+			if kind.each == "ROW" {
+				w.create = []string{function}
+			}
+			w.create = append(w.create,
+				fmt.Sprintf("CREATE OR REPLACE TRIGGER %s AFTER %s ON %s FOR EACH %s EXECUTE FUNCTION %s()", w.name, kind.events, table, kind.each, home+name),
+				fmt.Sprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s", table, w.name)) // also under session_replication_role = replica
+			wanted = append(wanted, w)
+		}
+	}
+	return wanted, nil
+}
+
+// spellPostgres prints with concat, as a cast could be anyone's function.
+func spellPostgres(c *schema.Column, ref string) string {
+	text := "concat(" + ref + ")"
+	switch c.Kind {
+	case schema.Bytes:
+		return "encode(" + ref + ", 'hex')"
+	case schema.Int, schema.Text, schema.Decimal, schema.Bool, schema.UUID:
+	case schema.Time:
+		text = fmt.Sprintf("CASE WHEN %s ~ '^[0-9]{4}-[0-9-]+ [0-9:.]+([+]00)?$' THEN replace(replace(%[1]s, '+00', ''), ' ', 'T') || 'Z' END", text)
+	default:
+		if c.Type != "date" {
+			return ""
+		}
+	}
+	return "encode(convert_to(" + text + ", 'UTF8'), 'hex')"
+}
+
+func (p postgres) present(ctx context.Context) (present []trigger, err error) {
+	rows, err := p.db.Query(ctx, `SELECT t.tgname, n.nspname || '.' || c.relname, format('DROP TRIGGER IF EXISTS %I ON %I.%I', t.tgname, n.nspname, c.relname),
+			EXISTS (SELECT FROM pg_trigger o WHERE o.tgname = t.tgname AND o.tgenabled IN ('D', 'R'))
+		FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_proc f ON f.oid = t.tgfoid
+		WHERE t.tgname ~ '`+ownName+`' AND t.tgparentid = 0 AND f.pronamespace = `+postgresHome+` ORDER BY 1, 2`)
+	for _, r := range rows {
+		present = append(present, trigger{name: r.At(0).Text, on: r.At(1).Text, drop: r.At(2).Text, disabled: r.At(3).Text == "true"})
+	}
+	return present, err
+}
+
+func (p postgres) unused(ctx context.Context, kept []trigger) (statements []string, err error) {
+	functions, err := p.db.Query(ctx, `SELECT proname, oid::regprocedure::text FROM pg_proc
+		WHERE proname ~ '`+ownName+`' AND pronamespace = `+postgresHome+` ORDER BY 1`)
+	for _, f := range functions {
+		if !slices.ContainsFunc(kept, func(t trigger) bool { return strings.HasPrefix(t.name, f.At(0).Text) }) {
+			statements = append(statements, "DROP FUNCTION IF EXISTS "+f.At(1).Text)
+		}
+	}
+	return statements, err
+}
+
+// A catalog row's xmin changes with it, and relfilenode with a TRUNCATE.
+func (p postgres) fingerprints(ctx context.Context, ids []string) (map[string]string, error) {
+	rows, err := p.db.Query(ctx, p.family(ids...)+`SELECT id, md5(string_agg(concat_ws(' ', c.oid, c.relfilenode,
+			(SELECT relfilenode FROM pg_class WHERE oid = to_regclass('`+outboxTable+`')),
+			ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
+			ARRAY(SELECT (indexrelid, indisvalid) FROM pg_index WHERE indrelid = c.oid AND indisunique ORDER BY indexrelid),
+			ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal ORDER BY oid)), ',' ORDER BY c.oid))
+		FROM family JOIN pg_class c USING (oid) GROUP BY id`)
+	return byFirst(rows), err
+}

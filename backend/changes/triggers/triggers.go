@@ -1,0 +1,230 @@
+// Package triggers is the change feed that needs no access to a log. Triggers
+// write the keys of changed rows to an outbox table, in the writer's own
+// transaction, so an event is visible exactly when its change is. What triggers
+// cannot see, the follower finds by watching the catalog.
+package triggers
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/install"
+	"github.com/throughline/throughline/schema"
+)
+
+const (
+	outboxTable   = install.Prefix + "outbox"
+	watchedTable  = install.Prefix + "watched"  // the tables of all mapping files, each with its last fingerprint
+	followerTable = install.Prefix + "follower" // one row: the lease
+)
+
+// A Feed is a changes.Feed and an install.Part.
+type Feed struct {
+	Log *slog.Logger
+
+	db      database.DB
+	dialect dialect
+	tables  []string // IDs
+	helpers install.Parts
+	holder  string // this proxy's name in the lease
+}
+
+// New returns the feed for these tables. It does all its work through db.
+func New(db database.DB, _ string, tables []*schema.Table) *Feed {
+	f := &Feed{Log: slog.Default(), db: db, holder: rand.Text()}
+	id := "{serial}"
+	switch db.Dialect() {
+	case database.Postgres:
+		f.dialect = postgres{db}
+	case database.MySQL:
+		// With AUTO_INCREMENT, one long statement would lock out all other writers.
+		f.dialect, id = mysql{db}, "bigint unsigned PRIMARY KEY"
+	case database.SQLite:
+		f.dialect = sqlite{db}
+	}
+	f.helpers = install.Parts{
+		install.Table{DB: db, Name: outboxTable, Version: 1, Columns: "id " + id + ", source {name}, old_keys {text}, new_keys {text}"},
+		install.Table{DB: db, Name: watchedTable, Version: 1, Columns: "source {name} PRIMARY KEY, fingerprint {name}"},
+		install.Table{DB: db, Name: followerTable, Version: 1, Columns: "id integer PRIMARY KEY, holder {name}, expires bigint"},
+	}
+	for _, t := range tables {
+		f.tables = append(f.tables, t.ID())
+	}
+	return f
+}
+
+// A dialect is what differs between databases.
+type dialect interface {
+	// wanted returns the triggers that report t's changes. They follow from the
+	// catalog alone, so all mapping files agree on them.
+	wanted(ctx context.Context, t *schema.Table) ([]trigger, error)
+	// present returns the installed triggers, of all tables.
+	present(ctx context.Context) ([]trigger, error)
+	// unused returns statements that drop what only the dropped triggers need.
+	unused(ctx context.Context, kept []trigger) ([]string, error)
+	// fingerprints returns, for each table, a text that changes with anything that
+	// triggers miss: DDL, TRUNCATE, and the triggers or the outbox being replaced.
+	fingerprints(ctx context.Context, ids []string) (map[string]string, error)
+
+	literal(text string) string
+	now() string                       // the database's clock, in Unix seconds
+	insertNew(into, row string) string // does nothing if the key is taken
+	deleteEvents(ids string) string
+}
+
+// A trigger is named for the table that it reports on and for its own text, so
+// its name tells whether it is up to date.
+type trigger struct {
+	name, on string   // on is a table's ID
+	create   []string // of a wanted one
+	drop     string   // of a present one
+	disabled bool
+}
+
+func (t trigger) same(other trigger) bool {
+	return t.name == other.name && t.on == other.on && t.disabled == other.disabled
+}
+
+// ownName is a regular expression for the names of triggers and their functions.
+const ownName = "^" + install.Prefix + "[0-9a-f]{12}_[0-9a-f]{12}"
+
+func namePrefix(source string) string { return install.Prefix + digest(source) + "_" }
+
+// A difference is what separates the installed triggers from the wanted ones.
+type difference struct{ missing, outdated, kept []trigger }
+
+func (f *Feed) compare(ctx context.Context, ids ...string) (d difference, err error) {
+	if d.kept, err = f.dialect.present(ctx); err != nil {
+		return d, err
+	}
+	for _, id := range ids {
+		t, err := f.db.Describe(ctx, id)
+		if err != nil {
+			return d, err
+		}
+		if t == nil {
+			continue
+		}
+		wanted, err := f.dialect.wanted(ctx, t)
+		if err != nil {
+			return d, err
+		}
+		d.kept = slices.DeleteFunc(d.kept, func(p trigger) bool {
+			outdated := strings.HasPrefix(p.name, namePrefix(id)) && !slices.ContainsFunc(wanted, p.same)
+			if outdated {
+				d.outdated = append(d.outdated, p)
+			}
+			return outdated
+		})
+		d.missing = append(d.missing, slices.DeleteFunc(wanted, func(w trigger) bool { return slices.ContainsFunc(d.kept, w.same) })...)
+	}
+	return d, nil
+}
+
+// Install implements install.Part. Changes that fall between an outdated trigger
+// and its successor are covered, as the table's fingerprint changes.
+func (f *Feed) Install(ctx context.Context) ([]string, error) {
+	statements, err := f.helpers.Install(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d, err := f.compare(ctx, f.tables...)
+	if err != nil {
+		return nil, err
+	}
+	drops, err := f.drop(ctx, d.outdated, append(d.kept, d.missing...))
+	if err != nil {
+		return nil, err
+	}
+	statements = append(statements, drops...)
+	for _, t := range d.missing {
+		statements = append(statements, t.create...)
+	}
+	var watched map[string]string
+	if f.helpers[1].Check(ctx) == nil {
+		if watched, err = f.watched(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for _, id := range f.tables {
+		if _, ok := watched[id]; !ok {
+			statements = append(statements, f.dialect.insertNew(watchedTable+" (source)", f.dialect.literal(id)))
+		}
+	}
+	return statements, nil
+}
+
+func (f *Feed) drop(ctx context.Context, dropped, kept []trigger) (statements []string, err error) {
+	for _, t := range dropped {
+		statements = append(statements, t.drop)
+	}
+	rest, err := f.dialect.unused(ctx, kept)
+	return append(statements, rest...), err
+}
+
+// Uninstall implements install.Part, for the tables of every mapping file.
+func (f *Feed) Uninstall(ctx context.Context) ([]string, error) {
+	present, err := f.dialect.present(ctx)
+	if err != nil {
+		return nil, err
+	}
+	drops, err := f.drop(ctx, present, nil)
+	if err != nil {
+		return nil, err
+	}
+	tables, err := f.helpers.Uninstall(ctx)
+	return append(drops, tables...), err
+}
+
+// Check implements install.Part.
+func (f *Feed) Check(ctx context.Context) error {
+	problems := f.helpers.Check(ctx)
+	if problems == nil {
+		problems = f.checkRights(ctx)
+	}
+	d, err := f.compare(ctx, f.tables...)
+	if err != nil || len(d.missing) == 0 {
+		return errors.Join(problems, err)
+	}
+	var lacking []string
+	for _, t := range d.missing {
+		lacking = append(lacking, t.on)
+	}
+	slices.Sort(lacking)
+	err = fmt.Errorf("the triggers on %s are missing, disabled or out of date; %w", strings.Join(slices.Compact(lacking), ", "), install.ErrMissing)
+	if f.db.Dialect() == database.MySQL {
+		err = fmt.Errorf("%w; if they exist, this user cannot see them without GRANT TRIGGER ON those tables", err)
+	}
+	return errors.Join(problems, err)
+}
+
+// checkRights tries the follower's statements on no rows.
+func (f *Feed) checkRights(ctx context.Context) (problems error) {
+	if f.db.Dialect() == database.SQLite {
+		return nil
+	}
+	user, err := f.db.Query(ctx, "SELECT current_user")
+	if err != nil {
+		return err
+	}
+	grantee := database.Quote(user[0].At(0).Text)
+	if account := user[0].At(0).Text; f.db.Dialect() == database.MySQL {
+		at := strings.LastIndex(account, "@")
+		grantee = database.MySQL.Quote(account[:at]) + "@" + database.MySQL.Quote(account[at+1:])
+	}
+	for _, table := range []string{outboxTable, watchedTable, followerTable} {
+		for _, probe := range []string{"DELETE FROM %s", "UPDATE %s SET format_1 = format_1", "INSERT INTO %[1]s (format_1) SELECT format_1 FROM %[1]s"} {
+			if _, err := f.db.Query(ctx, fmt.Sprintf(probe, table)+" WHERE 1 = 0"); err != nil {
+				problems = errors.Join(problems, fmt.Errorf("%w; run: GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s", err, table, grantee))
+				break
+			}
+		}
+	}
+	return problems
+}
