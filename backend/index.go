@@ -43,7 +43,7 @@ func (s *Store) addTable(t *schema.Table) {
 
 // layout describes what a cached row of t holds, and for how long.
 func layout(t *schema.Table) string {
-	text := fmt.Appendln(nil, t.TTL, t.MissingTTL)
+	text := fmt.Appendln(nil, aliasFormat, t.TTL, t.MissingTTL)
 	for _, c := range t.Columns {
 		text = fmt.Appendf(text, "%q %q %t\n", c.Name, c.Type, c.Hidden)
 	}
@@ -66,8 +66,10 @@ func (x *index) versionEntry() *cache.Entry {
 }
 
 // An alias is a row of three values: the primary key and this index's key as
-// stored or, if it points nowhere, the index's version.
+// stored or, if it points nowhere, NULL, the key as asked for and the index's version.
 type alias schema.Row
+
+const aliasFormat = 2
 
 func (a alias) primary() schema.Row { return schema.Row(schema.Row(a).At(0).Text) }
 func (a alias) key() schema.Row     { return schema.Row(schema.Row(a).At(1).Text) }
@@ -126,9 +128,9 @@ func (x *index) loadAliases(ctx context.Context, entries []*cache.Entry) error {
 			return version.Err
 		}
 	}
-	return x.load(ctx, entries, func(_, row schema.Row) schema.Row {
+	return x.load(ctx, entries, func(key, row schema.Row) schema.Row {
 		if !row.Exists() {
-			return schema.NewRow(schema.Null, schema.Null, schema.ValueOf(version.Value))
+			return schema.NewRow(schema.Null, schema.ValueOf(string(key)), schema.ValueOf(version.Value))
 		}
 		return schema.NewRow(schema.ValueOf(string(x.primary.Key(row))), schema.ValueOf(string(x.Key(row))))
 	})

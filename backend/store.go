@@ -29,6 +29,7 @@ type Options struct {
 	LocalCache int64  // in bytes
 	Timeout    time.Duration
 	Log        *slog.Logger
+	NoSweep    bool // leave expired rows to the proxies
 }
 
 const defaultTimeout = 5 * time.Second
@@ -73,7 +74,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 		store.addTable(t)
 	}
 	for _, t := range s.Tables {
-		if t.Expiry != nil {
+		if t.Expiry != nil && !o.NoSweep {
 			store.background.Go(func() { store.keepSwept(t) })
 		}
 	}
@@ -89,7 +90,7 @@ func (s *Store) Close() {
 
 func (s *Store) deadline() time.Time { return time.Now().Add(s.timeout) }
 
-func keysOf(set map[string]bool) []string { return slices.Collect(maps.Keys(set)) }
+func keysOf[V any](set map[string]V) []string { return slices.Collect(maps.Keys(set)) }
 
 // Evict drops the cached copies of the keys' rows, on every proxy.
 func (s *Store) Evict(keys []schema.Key) error {

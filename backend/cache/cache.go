@@ -86,7 +86,7 @@ type shared interface {
 	invalidate(f *Fence) (intact bool, err error)
 	invalidateAll() error
 	// owe makes up for a lost invalidation before anything is cached again.
-	owe(cause error)
+	owe(names []string, cause error)
 
 	// reachable waits out a reconnection that may only be a hiccup.
 	reachable() bool

@@ -203,9 +203,8 @@ func (r *remote) extend(f *Fence) {
 func (r *remote) invalidate(f *Fence) (bool, error) {
 	intact := f.epoch != ""
 	for names := range slices.Chunk(f.names, maxBatch) {
-		keys := r.appendKeys([]string{r.epochKey()}, names)
 		if err := r.insist(func(s *session) error {
-			stood, err := invalidateScript.Run(s.ctx, s.client, keys, f.token, f.epoch, r.noticeChannel(), r.notice("", names)).Bool()
+			stood, err := r.invalidateOn(s, f, names)
 			intact = intact && stood
 			return err
 		}); err != nil {
@@ -213,6 +212,11 @@ func (r *remote) invalidate(f *Fence) (bool, error) {
 		}
 	}
 	return intact, nil
+}
+
+func (r *remote) invalidateOn(s *session, f *Fence, names []string) (intact bool, err error) {
+	keys := r.appendKeys([]string{r.epochKey()}, names)
+	return invalidateScript.Run(s.ctx, s.client, keys, f.token, f.epoch, r.noticeChannel(), r.notice("", names)).Bool()
 }
 
 func (r *remote) invalidateAll() error {

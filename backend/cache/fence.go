@@ -43,7 +43,7 @@ func (f *Fence) Lift() error {
 	intact, err := f.cache.shared.invalidate(f)
 	f.cache.drop(f.names)
 	if err != nil {
-		f.cache.shared.owe(err)
+		f.cache.shared.owe(f.names, err)
 	} else if !intact {
 		// Someone may have cached the old value meanwhile, and has only now been told.
 		time.Sleep(leaseWait)

@@ -44,7 +44,7 @@ type remote struct {
 
 	current atomic.Pointer[session] // nil while Redis is away; stored under mu
 	mu      sync.Mutex
-	owed    bool          // an invalidation was lost, so the epoch must change
+	owed    debt
 	retried chan struct{} // closed after the first attempt to replace a session
 
 	stop    context.CancelFunc
@@ -140,12 +140,8 @@ func (r *remote) connect(ctx context.Context) (*session, error) {
 	if err == nil && r.retried == nil {
 		r.retried = make(chan struct{}) // writers wait now, or they could run up new debts for ever
 	}
-	for err == nil && r.owed {
-		r.owed = false
-		r.mu.Unlock()
-		err = r.raiseEpoch(ctx, s)
-		r.mu.Lock()
-		r.owed = r.owed || err != nil
+	for err == nil && !r.owed.empty() {
+		err = r.pay(s)
 	}
 	if err == nil {
 		r.current.Store(s)
@@ -175,14 +171,6 @@ func (r *remote) fail(s *session, cause error) {
 		}
 		s.end(cause)
 	}
-}
-
-func (r *remote) owe(cause error) {
-	r.mu.Lock()
-	r.owed = true
-	s := r.current.Load()
-	r.mu.Unlock()
-	r.fail(s, cause) // one that began meanwhile has not paid
 }
 
 func (r *remote) reachable() bool {
@@ -239,7 +227,7 @@ func (r *remote) close() {
 	r.running.Wait()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.owed {
+	if !r.owed.empty() {
 		r.log.Warn("stopping with writes that Redis has not heard of; run CACHE FLUSH once it is back")
 	}
 }

@@ -18,6 +18,7 @@ var (
 	fillScript       = script("fill")
 	fenceScript      = script("fence")
 	extendScript     = script("extend")
+	claimScript      = script("claim")
 	invalidateScript = script("invalidate")
 )
 

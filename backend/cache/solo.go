@@ -53,7 +53,7 @@ func (*solo) renew()               {}
 func (*solo) fetch([]*Entry)       {}
 func (*solo) extend(*Fence)        {}
 func (*solo) invalidateAll() error { return nil }
-func (*solo) owe(error)            {}
+func (*solo) owe([]string, error)  {}
 func (*solo) reachable() bool      { return true }
 func (*solo) status() string       { return "none" }
 func (*solo) close()               {}

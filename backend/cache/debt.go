@@ -1,0 +1,89 @@
+package cache
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// The bounds of a debt. Past either, the whole cache is invalidated instead.
+const (
+	maxOwed      = 100_000
+	maxOwedBytes = 16 << 20
+)
+
+// A debt is the invalidations that did not reach Redis.
+type debt struct {
+	names map[string]bool
+	bytes int
+	all   bool // the epoch must change
+}
+
+func (d *debt) empty() bool { return !d.all && len(d.names) == 0 }
+
+func (d *debt) add(names []string) {
+	if d.names == nil {
+		d.names = map[string]bool{}
+	}
+	for _, name := range names {
+		if d.all = d.all || len(d.names) >= maxOwed || d.bytes+len(name) > maxOwedBytes; d.all {
+			d.names = nil
+			return
+		}
+		if !d.names[name] {
+			d.names[name] = true
+			d.bytes += len(name)
+		}
+	}
+}
+
+func (r *remote) owe(names []string, cause error) {
+	r.mu.Lock()
+	r.owed.add(names)
+	s := r.current.Load()
+	r.mu.Unlock()
+	r.fail(s, cause) // one that began meanwhile has not paid
+}
+
+// pay settles the debt on a session that is not in use yet, and keeps what it
+// could not settle. It is called with mu held, and releases it meanwhile.
+func (r *remote) pay(s *session) (err error) {
+	d := r.owed
+	r.owed = debt{}
+	r.mu.Unlock()
+	if d.all {
+		err = r.raiseEpoch(s.ctx, s)
+	}
+	names := slices.Collect(maps.Keys(d.names))
+	for err == nil && len(names) > 0 {
+		part := names[:min(len(names), maxBatch)]
+		if _, err = r.invalidateOn(s, &Fence{}, part); err == nil {
+			names = names[len(part):]
+		}
+	}
+	r.mu.Lock()
+	if err != nil {
+		// A name that Redis refuses must not keep this proxy away for good.
+		r.owed.all = r.owed.all || d.all || isReply(err)
+		r.owed.add(names)
+	}
+	return err
+}
+
+func isReply(err error) bool {
+	_, ok := errors.AsType[redis.Error](err)
+	return ok
+}
+
+// Repair is Invalidate for a caller that keeps its own debts. Its error wraps
+// ErrAway unless Redis refuses these names while it takes others.
+func (c *Cache) Repair(names []string) error {
+	err := c.Invalidate(names)
+	if refusal, ok := errors.AsType[redis.Error](err); ok && c.Invalidate([]string{Prefix("")}) == nil {
+		return fmt.Errorf("refused by Redis: %w", refusal)
+	}
+	return err
+}
