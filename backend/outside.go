@@ -2,8 +2,10 @@ package backend
 
 import (
 	"context"
+	"errors"
 
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -51,7 +53,7 @@ func (f *follower) describe(id string) ([]naming, error) {
 	ctx, cancel := context.WithTimeout(f.store.closing, f.store.timeout)
 	defer cancel()
 	t, err := f.store.db.Describe(ctx, id)
-	if err != nil {
+	if err != nil && !errors.Is(err, database.ErrNoTransactions) {
 		return nil, err
 	}
 	if t != nil && t.Primary != nil {

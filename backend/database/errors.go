@@ -14,6 +14,8 @@ var (
 	ErrConflict = errors.New("the write conflicted with another transaction")
 	// ErrLocked is wrapped when a transaction gave up waiting for a lock.
 	ErrLocked = errors.New("the row is locked by another transaction")
+	// ErrNoTransactions is wrapped by Describe for a table that no proxy can map.
+	ErrNoTransactions = errors.New("the table's engine has no transactions")
 )
 
 // A RejectedError is the database's refusal of a statement: a constraint, a

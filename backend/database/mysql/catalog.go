@@ -30,6 +30,11 @@ func (t *table) mentioned(sql string) []string {
 	return slices.DeleteFunc(slices.Clone(t.names), func(name string) bool { return !strings.Contains(sql, quote(name)) })
 }
 
+// prefixed reports whether an index holds only the start of a column.
+func (t *table) prefixed(name string) bool {
+	return slices.ContainsFunc(t.definition, func(line string) bool { return strings.Contains(line, quote(name)+"(") })
+}
+
 const (
 	fromTables = ` FROM information_schema.TABLES t LEFT JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE
 	WHERE TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED') AND `
@@ -60,6 +65,8 @@ type relation struct {
 	Namespace, Name, Engine string
 	Transactional           bool
 }
+
+func (r relation) quoted() string { return quote(r.Namespace) + "." + quote(r.Name) }
 
 type attribute struct {
 	Name, Type, Base, Extra, Charset, Collation string
@@ -94,6 +101,9 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 			return nil, classify(err)
 		}
 		if len(found) > 0 {
+			if r := found[0]; !r.Transactional {
+				return nil, fmt.Errorf("%w; it is %s, so run ALTER TABLE %s ENGINE=InnoDB", database.ErrNoTransactions, r.Engine, r.quoted())
+			}
 			described, err := db.describe(ctx, found[0])
 			return described, classify(err)
 		}
@@ -107,10 +117,7 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 }
 
 func (db *DB) describe(ctx context.Context, r relation) (*schema.Table, error) {
-	t := &table{name: quote(r.Namespace) + "." + quote(r.Name), columns: map[string]*column{}, keys: map[string][]string{}}
-	if !r.Transactional {
-		return nil, database.Reject(fmt.Sprintf("its engine, %s, has no transactions; run ALTER TABLE %s ENGINE=InnoDB", r.Engine, t.name))
-	}
+	t := &table{name: r.quoted(), columns: map[string]*column{}, keys: map[string][]string{}}
 	var (
 		attributes          []attribute
 		indexes, references []part
@@ -185,7 +192,7 @@ func (db *DB) mayHaveTriggers(ctx context.Context, r relation) (bool, error) {
 	if err := db.pool.SelectContext(ctx, &grants, "SHOW GRANTS"); err != nil {
 		return false, err
 	}
-	scopes := []string{"*.*", quote(r.Namespace) + ".*", quote(r.Namespace) + "." + quote(r.Name)}
+	scopes := []string{"*.*", quote(r.Namespace) + ".*", r.quoted()}
 	for _, grant := range grants {
 		if m := triggerGrant.FindStringSubmatch(grant); m != nil && slices.Contains(scopes, strings.ReplaceAll(m[1], `\`, "")) {
 			return false, nil

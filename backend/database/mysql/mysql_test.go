@@ -140,8 +140,11 @@ func TestGeneratedAndPrefixKeys(t *testing.T) {
 	rows, err = x.Insert("url", dbtest.Keys("bbb1", "aaa1")...)
 	dbtest.Check(t, err)
 	dbtest.Want(t, rows, dbtest.Row("2", "bbb1"), dbtest.Row("3", "aaa1"))
-	_, err = x.Insert("url", dbtest.Row("aaa2"))
-	dbtest.Rejected(t, err, "url")
+	for url, taken := range map[string]bool{"aaa1": true, "aaa2": false} {
+		if _, err = x.Insert("url", dbtest.Row(url)); dbtest.Rejected(t, err, "url").Duplicate != taken {
+			t.Errorf("%s: Duplicate is %v", url, !taken)
+		}
+	}
 	rows, err = x.Begin().Lock(t.Context(), x.Unique[0], dbtest.Keys("aaa2", "AAA1", "aaa", "zero"))
 	dbtest.Check(t, err)
 	dbtest.Want(t, rows, "", dbtest.Row("3", "aaa1"), "", dbtest.Row("0", "zero"))

@@ -179,6 +179,7 @@ func (x *tx) Insert(ctx context.Context, of *schema.Table, columns []*schema.Col
 	index, keys := database.KeysOf(of, columns, values)
 	if index != nil {
 		_, err = x.exec(ctx, insertSQL(of, columns, args))
+		err = x.db.checkDuplicate(ctx, err, index, keys)
 	} else {
 		index = of.Primary
 		keys, err = x.insertNumbered(ctx, of, columns, values, args)
@@ -191,6 +192,21 @@ func (x *tx) Insert(ctx context.Context, of *schema.Table, columns []*schema.Col
 		return nil, database.Moved(index)
 	}
 	return rows, err
+}
+
+// checkDuplicate tells a key that is taken from one that only begins like another
+// under a prefix index, which no second try will find.
+func (db *DB) checkDuplicate(ctx context.Context, err error, index *schema.Index, keys []schema.Row) error {
+	e, ok := errors.AsType[*database.RejectedError](err)
+	if !ok || !e.Duplicate || !slices.ContainsFunc(e.Columns, native(index.Table).prefixed) {
+		return err
+	}
+	rows, err := db.Load(ctx, index, keys)
+	if err != nil {
+		return err
+	}
+	e.Duplicate = count(rows) > 0
+	return e
 }
 
 // insertNumbered inserts rows that AUTO_INCREMENT gives their primary keys, and
