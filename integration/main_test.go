@@ -15,7 +15,7 @@ const shopTables = `
 CREATE TABLE users (
 	id     integer PRIMARY KEY,
 	name   text NOT NULL,
-	email  text UNIQUE,
+	email  varchar(99) UNIQUE,
 	visits integer NOT NULL DEFAULT 0 CHECK (visits >= 0),
 	secret text
 );
@@ -34,9 +34,10 @@ const adaJSON = `{"id":1,"name":"Ada","email":"ada@example.com","visits":0}`
 
 type newDatabase func(t testing.TB, statements ...string) *harness.Database
 
-// onEachDatabase runs a test on Postgres and on SQLite.
+// onEachDatabase runs a test on Postgres, MySQL and SQLite.
 func onEachDatabase(t *testing.T, test func(t *testing.T, create newDatabase)) {
 	t.Run("postgres", func(t *testing.T) { test(t, harness.Postgres) })
+	t.Run("mysql", func(t *testing.T) { test(t, harness.MySQL) })
 	t.Run("sqlite", func(t *testing.T) { test(t, harness.SQLite) })
 }
 

@@ -97,7 +97,7 @@ mappings:
 
 func TestKeysNameOneRowEach(t *testing.T) {
 	const pairs = `
-CREATE TABLE pairs (a text, b text, v text, PRIMARY KEY (a, b));
+CREATE TABLE pairs (a varchar(9), b varchar(9), v text, PRIMARY KEY (a, b));
 INSERT INTO pairs VALUES ('x:y', 'z', 'left'), ('x', 'y:z', 'right')`
 	const mapping = shopMapping + `
   - {key: "ab:{a}:{b...}", table: pairs, value: v}
@@ -124,4 +124,26 @@ INSERT INTO pairs VALUES ('x:y', 'z', 'left'), ('x', 'y:z', 'right')`
 		s.expect("ba:z:x:y", "left")
 		s.expect("ab:x:y:z", "changed")
 	})
+}
+
+func TestMySQLKeys(t *testing.T) {
+	db := harness.MySQL(t, `
+CREATE TABLE people (name varchar(20) COLLATE utf8mb4_general_ci PRIMARY KEY, big bigint unsigned UNIQUE, raw binary(2) UNIQUE, n int)`)
+	s := newTiers(t, db, `
+mappings:
+  - {key: "name:{name}", table: people, on_delete: row}
+  - {key: "name:{name}:n", table: people, value: n}
+  - {key: "big:{big}", table: people, value: n}
+  - {key: "raw:{raw}", table: people, value: n}
+`)
+	const spellings = "MGET name:JOSE:n name:josé:n big:18446744073709551615 raw:\x00\xff"
+	s.local.Expect(spellings, "[<nil> <nil> <nil> <nil>]")
+	s.remote.Expect(`SET name:José {"big":18446744073709551615,"raw":"AP8=","n":1}`, "OK")
+	s.local.Expect(spellings, "[1 1 1 1]")
+	s.remote.Expect("INCR name:jose:n", "2")
+	s.remote.Expect("INCR raw:\x00\xff", "3")
+	s.local.Expect(spellings, "[3 3 3 3]")
+	s.expect("name:JOSÉ", `{"name":"José","big":18446744073709551615,"raw":"AP8=","n":3}`)
+	s.remote.Expect("DEL name:JOSE", "1")
+	s.local.Expect(spellings, "[<nil> <nil> <nil> <nil>]")
 }

@@ -21,7 +21,7 @@ func TestAWriteIsSeenThroughEveryKey(t *testing.T) {
 		c.Expect("DEL user:1:email", "1")
 		c.Expect("GET user:1", `{"id":1,"name":"Grace","email":null,"visits":3}`)
 		c.Expect("EXISTS email:new@example.com", "0")
-		db.Expect("SELECT name || visits || secret FROM users WHERE id = 1 AND email IS NULL", "Grace3hidden")
+		db.Expect("SELECT concat(name, visits, secret) FROM users WHERE id = 1 AND email IS NULL", "Grace3hidden")
 
 		c.Expect("SET user:7:name Edsger XX", harness.Nil)
 		c.Expect("SET user:7:name Edsger NX", "OK")
@@ -54,7 +54,7 @@ func TestARejectedWriteChangesNothing(t *testing.T) {
 			c.Refused(command, cause)
 			c.Expect("GET user:1", adaJSON)
 		}
-		db.Expect("SELECT name || email || visits || secret FROM users WHERE id = 1", "Adaada@example.com0hidden")
+		db.Expect("SELECT concat(name, email, visits, secret) FROM users WHERE id = 1", "Adaada@example.com0hidden")
 		db.Expect("SELECT count(*) FROM users", "2")
 	})
 }

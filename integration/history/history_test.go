@@ -30,6 +30,7 @@ func TestHistory(t *testing.T) {
 		setup
 	}{
 		{"all-faults", setup{database: postgres, topology: oneRedis, policy: "consistency: strong", faults: allFaults}},
+		{"all-faults-mysql", setup{database: mysql, topology: oneRedis, policy: "consistency: strong", faults: allFaults}},
 		{"crashes-strong", setup{database: postgres, topology: oneRedis, policy: "consistency: strong", faults: crashes}},
 		{"crashes-fresh", setup{database: postgres, topology: oneRedis, policy: "consistency: fresh", faults: crashes}},
 	} {

@@ -58,6 +58,13 @@ func postgres(t testing.TB) database {
 	return database{harness.PostgresOn(t, server, table), server.Addr, func() { server.Kill(); server.Start() }}
 }
 
+func mysql(t testing.TB) database {
+	server := testserver.StartMySQL(t)
+	db := harness.MySQLOn(t, server, table)
+	db.URL += "?tls=false" // so that the links can see a COMMIT
+	return database{db, server.Addr, func() { server.Kill(); server.Start() }}
+}
+
 // A topology is running Redis servers, and their URL given an address for each.
 type topology struct {
 	servers []*testserver.Redis
