@@ -1,0 +1,92 @@
+package binlog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"github.com/throughline/throughline/backend/database"
+)
+
+// Check implements install.Part.
+func (f *Feed) Check(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s, err := connect(ctx, f.url)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	installed := f.position.Check(ctx)
+	return errors.Join(installed, s.checkSettings(), f.checkAccess(ctx, s, installed == nil))
+}
+
+func (s *session) checkSettings() error {
+	v, err := s.pairs("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', 'binlog_order_commits')")
+	if err != nil {
+		return err
+	}
+	mend := func(name, value string) error {
+		fix := fmt.Sprintf("run: SET PERSIST %s = '%s';", name, value)
+		if s.flavor == mysql.MariaDBFlavor {
+			fix = fmt.Sprintf("put %s = %s under [mysqld] in my.cnf, and run: SET GLOBAL %[1]s = '%s';", name, value)
+		}
+		if got, exists := v[name]; exists && got != value {
+			return fmt.Errorf("%s is %s, and `changes: log` needs %s; %s", name, got, value, fix)
+		}
+		return nil
+	}
+	if v["log_bin"] != "ON" {
+		err = errors.New("log_bin is OFF, and `changes: log` needs the binary log; " +
+			"put log_bin = binlog under [mysqld] in my.cnf, remove any skip-log-bin, and restart the server")
+	}
+	return errors.Join(err, mend("binlog_format", "ROW"), mend("binlog_order_commits", "ON"))
+}
+
+// checkAccess tries what the feed does, as privileges may come through roles.
+func (f *Feed) checkAccess(ctx context.Context, s *session, installed bool) error {
+	me, err := s.query("SELECT CURRENT_USER()")
+	if err != nil {
+		return err
+	}
+	at := strings.LastIndex(me[0][0], "@")
+	quote := database.MySQL.Quote
+	var problems []error
+	need := func(err error, privileges, on string) {
+		if refused(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) || refused(err, mysql.ER_ACCESS_DENIED_ERROR) ||
+			refused(err, mysql.ER_TABLEACCESS_DENIED_ERROR) || refused(err, mysql.ER_COLUMNACCESS_DENIED_ERROR) {
+			err = fmt.Errorf("`changes: log` lacks a privilege; run: GRANT %s ON %s TO %s@%s;",
+				privileges, on, quote(me[0][0][:at]), quote(me[0][0][at+1:]))
+		}
+		problems = append(problems, err)
+	}
+	status, err := s.query(s.status)
+	need(err, "REPLICATION CLIENT", "*.*")
+	probe, err := openStream(ctx, s.account, s.flavor, mysql.Position{})
+	if err == nil {
+		if _, open := <-probe.events; !open && !errors.Is(probe.err, errGap) {
+			err = probe.err
+		}
+		probe.close()
+	}
+	need(err, "REPLICATION SLAVE", "*.*")
+	if installed {
+		_, err = s.query("EXPLAIN " + saveStatement + "SELECT * FROM " + positionTable + " WHERE 0 ON DUPLICATE KEY UPDATE writes = 0")
+		need(err, "SELECT, INSERT, UPDATE", quote(s.account.database)+"."+positionTable)
+	}
+	for _, row := range status {
+		only, ignored := row[2], row[3]
+		for _, name := range databases(s.account.database, f.tables) {
+			if only != "" && !slices.Contains(strings.Split(only, ","), name) {
+				problems = append(problems, fmt.Errorf("the binary log leaves out %s; put binlog_do_db = %[1]s under [mysqld] in my.cnf, and restart the server", name))
+			} else if only == "" && slices.Contains(strings.Split(ignored, ","), name) {
+				problems = append(problems, fmt.Errorf("the binary log leaves out %s; remove binlog_ignore_db = %[1]s from my.cnf, and restart the server", name))
+			}
+		}
+	}
+	return errors.Join(problems...)
+}

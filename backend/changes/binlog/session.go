@@ -1,0 +1,190 @@
+package binlog
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/client"
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"github.com/go-mysql-org/go-mysql/replication"
+
+	"github.com/throughline/throughline/backend/changes"
+	layer "github.com/throughline/throughline/backend/database/mysql"
+)
+
+// A mark is the last event that the feed is done with. Reading resumes at that
+// event and compares it, since a log that was reset, or another server's, may
+// well have the same file and offset. The zero mark is none.
+type mark struct {
+	mysql.Position
+	size, crc uint32
+}
+
+func markOf(file string, e *replication.BinlogEvent) mark {
+	h := e.Header
+	return mark{mysql.Position{Name: file, Pos: h.LogPos - h.EventSize}, h.EventSize, crc32.Checksum(e.RawData, castagnoli)}
+}
+
+// An event ends in its own IEEE checksum, which makes that of the whole a constant.
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func (m mark) endsAt(p mysql.Position) bool { return m.Name == p.Name && m.Pos+m.size == p.Pos }
+
+type account struct {
+	address, user, password, database string
+	tls                               *tls.Config
+}
+
+func (a account) connect(ctx context.Context) (*client.Conn, error) {
+	return client.ConnectWithDialer(ctx, "", a.address, a.user, a.password, a.database, dial, func(c *client.Conn) error {
+		c.SetTLSConfig(a.tls)
+		c.ReadTimeout, c.WriteTimeout = patience, patience
+		return nil
+	})
+}
+
+// A session is the connection that holds the lock. The position is written only
+// through it, so a follower that has lost the lock cannot move the position.
+type session struct {
+	account account
+	conn    *client.Conn
+	flavor  string
+	saved   mark
+	status  string // the statement that tells the log's end
+}
+
+func connect(ctx context.Context, url string) (*session, error) {
+	config, err := layer.Config(url)
+	if err != nil {
+		return nil, err
+	}
+	a := account{config.Addr, config.User, config.Passwd, config.DBName, config.TLS}
+	conn, err := a.connect(ctx)
+	if err != nil && config.AllowFallbackToPlaintext && strings.Contains(err.Error(), "does not support TLS") {
+		a.tls = nil
+		conn, err = a.connect(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &session{account: a, conn: conn, flavor: mysql.MySQLFlavor, status: "SHOW MASTER STATUS"}
+	if strings.Contains(conn.GetServerVersion(), "MariaDB") {
+		s.flavor = mysql.MariaDBFlavor
+	} else if order, _ := conn.CompareServerVersion("8.2.0"); order >= 0 {
+		s.status = "SHOW BINARY LOG STATUS"
+	}
+	return s, nil
+}
+
+func (s *session) close() { _ = s.conn.Close() }
+
+// query returns a statement's rows as text.
+func (s *session) query(statement string, args ...any) (rows [][]string, err error) {
+	result, err := s.conn.Execute(statement, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer result.Close()
+	for i := 0; result.HasResultset() && i < result.RowNumber(); i++ {
+		row := make([]string, result.ColumnNumber())
+		for j := range row {
+			text, err := result.GetString(i, j)
+			if err != nil {
+				return nil, err
+			}
+			row[j] = strings.Clone(text)
+		}
+		rows = append(rows, row)
+	}
+	return rows, nil
+}
+
+// lock makes this the follower, until the server hears nothing for too long.
+func (s *session) lock() error {
+	if _, err := s.query(fmt.Sprintf("SET SESSION wait_timeout = %.0f, autocommit = 1", patience.Seconds())); err != nil {
+		return err
+	}
+	// Locks belong to the server, and have names of 64 characters at most.
+	got, err := s.query(fmt.Sprintf("SELECT GET_LOCK('%s_%.16x', 0)", positionTable, sha256.Sum256([]byte(s.account.database))))
+	if err == nil && got[0][0] != "1" {
+		return changes.ErrFollowed
+	}
+	return err
+}
+
+func (s *session) load() error {
+	rows, err := s.query("SELECT log_file, CONCAT_WS(' ', log_offset, event_size, event_crc) FROM " + positionTable + " WHERE id = 1")
+	if len(rows) == 0 {
+		return err
+	}
+	s.saved.Name = rows[0][0]
+	if _, err := fmt.Sscan(rows[0][1], &s.saved.Pos, &s.saved.size, &s.saved.crc); err != nil {
+		s.saved = mark{}
+	}
+	return nil
+}
+
+const saveStatement = "INSERT INTO " + positionTable + " "
+
+// save always changes the row, and so is always logged.
+func (s *session) save(m mark) error {
+	set := fmt.Sprintf("log_file = X'%x', log_offset = %d, event_size = %d, event_crc = %d", m.Name, m.Pos, m.size, m.crc)
+	_, err := s.query(saveStatement + "SET id = 1, writes = 1, " + set + " ON DUPLICATE KEY UPDATE writes = writes + 1, " + set)
+	if err == nil {
+		s.saved = m
+	}
+	return err
+}
+
+// barrier returns once all that is in the log is visible: it commits a write of
+// its own, and transactions commit in the log's order.
+func (s *session) barrier() error { return s.save(s.saved) }
+
+func (s *session) awaitGTID(gtid string) error {
+	late, err := s.query(fmt.Sprintf("SELECT WAIT_FOR_EXECUTED_GTID_SET('%s', %.0f)", gtid, (patience - tick).Seconds()))
+	if err == nil && late[0][0] != "0" {
+		return errors.New("a logged transaction is still not committed")
+	}
+	return err
+}
+
+// snapshot returns the position up to which MariaDB has committed.
+func (s *session) snapshot() (mysql.Position, error) {
+	status, err := s.pairs(`SHOW STATUS LIKE 'binlog\_snapshot\_%'`)
+	if err != nil {
+		return mysql.Position{}, err
+	}
+	return position(status["binlog_snapshot_file"], status["binlog_snapshot_position"])
+}
+
+// end returns the position up to which the log is written.
+func (s *session) end() (mysql.Position, error) {
+	rows, err := s.query(s.status)
+	if err != nil {
+		return mysql.Position{}, err
+	}
+	if len(rows) == 0 {
+		return mysql.Position{}, errors.New("the server keeps no binary log")
+	}
+	return position(rows[0][0], rows[0][1])
+}
+
+func position(file, offset string) (mysql.Position, error) {
+	var n uint64
+	_, err := fmt.Sscan(offset, &n)
+	return mysql.Position{Name: file, Pos: uint32(n)}, err //nolint:gosec // wraps as the offsets in events do
+}
+
+func (s *session) pairs(show string) (map[string]string, error) {
+	rows, err := s.query(show)
+	values := map[string]string{}
+	for _, row := range rows {
+		values[strings.ToLower(row[0])] = row[1]
+	}
+	return values, err
+}
