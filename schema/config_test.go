@@ -145,7 +145,7 @@ func TestTopLevelSettings(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		tc.want.Limits = DefaultLimits()
+		tc.want.Limits, tc.want.Changes, tc.want.Audit.Rate = DefaultLimits(), ChangesOff, defaultAuditRate
 		if got.filename, got.entries = "", nil; !reflect.DeepEqual(*got, tc.want) {
 			t.Errorf("%s\ngot  %+v\nwant %+v", tc.file, *got, tc.want)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/throughline/throughline/backend/changes/triggers"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
+	"github.com/throughline/throughline/backend/repair"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -30,7 +31,9 @@ func newFeed(db database.DB, url string, tables []*schema.Table, log *slog.Logge
 		f.Log = log
 		return f
 	case kind == schema.ChangesLog && db.Dialect() == database.Postgres:
-		return pglog.New(db, url, tables)
+		f := pglog.New(db, url, tables)
+		f.Log = log
+		return f
 	case kind == schema.ChangesLog && db.Dialect() == database.MySQL:
 		return binlog.New(db, url, tables)
 	}
@@ -39,7 +42,7 @@ func newFeed(db database.DB, url string, tables []*schema.Table, log *slog.Logge
 
 // partsOf returns what every installation has, and the feeds of these kinds.
 func partsOf(db database.DB, url string, tables []*schema.Table, log *slog.Logger, kinds ...schema.Changes) install.Parts {
-	parts := install.Parts{}
+	parts := install.Parts{repair.Part(db)}
 	for _, kind := range kinds {
 		if f := newFeed(db, url, tables, log, kind); f != nil {
 			parts = append(parts, f)

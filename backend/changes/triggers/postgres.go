@@ -34,7 +34,7 @@ DECLARE
   o text;
   n text;
 BEGIN
-  IF written > 10000 OR to_regclass(%[2]s) IS NULL THEN RETURN NULL; END IF;
+  IF written > 10000 OR has_table_privilege(to_regclass(%[2]s), 'INSERT') IS NOT TRUE THEN RETURN NULL; END IF;
   IF set_config('%[1]s', (written + 1)::text, true)::int <= 10000 THEN
     BEGIN
       IF TG_OP IN ('UPDATE', 'DELETE') THEN o := %[5]s; END IF;

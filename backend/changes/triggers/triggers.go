@@ -219,7 +219,7 @@ func (f *Feed) checkRights(ctx context.Context) (problems error) {
 		grantee = database.MySQL.Quote(account[:at]) + "@" + database.MySQL.Quote(account[at+1:])
 	}
 	for _, table := range []string{outboxTable, watchedTable, followerTable} {
-		for _, probe := range []string{"DELETE FROM %s", "UPDATE %s SET format_1 = format_1", "INSERT INTO %[1]s (format_1) SELECT format_1 FROM %[1]s"} {
+		for _, probe := range []string{"DELETE FROM %s", "UPDATE %s SET format_1 = format_1", "INSERT INTO %[1]s SELECT * FROM %[1]s"} {
 			if _, err := f.db.Query(ctx, fmt.Sprintf(probe, table)+" WHERE 1 = 0"); err != nil {
 				problems = errors.Join(problems, fmt.Errorf("%w; run: GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s", err, table, grantee))
 				break

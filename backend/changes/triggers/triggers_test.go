@@ -122,7 +122,7 @@ func TestCascadesFromUnmappedTables(t *testing.T) {
 				r.Errorf("%d events after %s, want %d", got, step.statement, step.events)
 			}
 		}
-	})
+	}, database.Postgres, database.MySQL)
 }
 
 func TestReplace(t *testing.T) {
