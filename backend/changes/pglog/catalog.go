@@ -3,7 +3,6 @@ package pglog
 import (
 	"context"
 	"encoding/json"
-	"log/slog"
 	"maps"
 	"strings"
 	"time"
@@ -65,7 +64,7 @@ func (w *follower) readCatalog(ctx context.Context) error {
 	}
 	for _, t := range w.tables {
 		if c.digests[t.ID()] == "" && (old == nil || old.digests[t.ID()] != "") {
-			slog.Warn("a mapped table has left the publication, so plain SQL writes to it are seen late; run `throughline install`", "table", t.ID())
+			w.Log.Warn("a mapped table has left the publication, so plain SQL writes to it are seen late; run `throughline install`", "table", t.ID())
 		}
 	}
 	w.catalog.Store(c)

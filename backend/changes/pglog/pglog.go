@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -42,6 +43,8 @@ var session = map[string]string{
 
 // Feed is a changes.Feed and an install.Part. One goroutine at a time may Follow.
 type Feed struct {
+	Log *slog.Logger // for warnings; may be replaced before Follow
+
 	db     database.DB
 	url    string
 	tables []*schema.Table
@@ -56,7 +59,7 @@ func New(db database.DB, url string, tables []*schema.Table) *Feed {
 	// Slots are the whole server's, so the name has the database's oid.
 	oid := db.ID()[strings.LastIndex(db.ID(), ":")+1:]
 	return &Feed{
-		db: db, url: url, tables: tables, slot: install.Prefix + oid,
+		Log: slog.Default(), db: db, url: url, tables: tables, slot: install.Prefix + oid,
 		state: install.Table{DB: db, Name: stateTable, Version: 1, Columns: "name {name} PRIMARY KEY, state {text}, since xid8"},
 	}
 }
