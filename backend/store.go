@@ -19,6 +19,7 @@ import (
 
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/repair"
 	"github.com/throughline/throughline/internal/batch"
 	"github.com/throughline/throughline/schema"
 )
@@ -29,7 +30,8 @@ type Options struct {
 	LocalCache int64  // in bytes
 	Timeout    time.Duration
 	Log        *slog.Logger
-	NoSweep    bool // leave expired rows to the proxies
+	Repairs    *repair.Tables // nil if they are not installed
+	NoSweep    bool           // leave expired rows to the proxies
 }
 
 const defaultTimeout = 5 * time.Second
@@ -38,6 +40,7 @@ const defaultTimeout = 5 * time.Second
 type Store struct {
 	db      database.DB
 	cache   *cache.Cache
+	repairs *repair.Tables
 	tables  []*schema.Table
 	indexes map[*schema.Index]*index
 	strong  map[string]bool // by table ID
@@ -64,7 +67,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 	}
 	store := &Store{
 		db: db, cache: c, tables: s.Tables, indexes: map[*schema.Index]*index{}, strong: map[string]bool{},
-		timeout: cmp.Or(o.Timeout, defaultTimeout), log: log,
+		timeout: cmp.Or(o.Timeout, defaultTimeout), log: log, repairs: o.Repairs,
 	}
 	store.commits = batch.Queue[*job]{Run: store.commitGroup, MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 8}
 	store.cursors, _ = lru.New[uint64, place](maxCursors) // the only error is for a size below 1
@@ -77,6 +80,9 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 		if t.Expiry != nil && !o.NoSweep {
 			store.background.Go(func() { store.keepSwept(t) })
 		}
+	}
+	if o.Repairs != nil && !c.Solo() {
+		store.background.Go(store.keepDrained)
 	}
 	return store, nil
 }

@@ -165,15 +165,18 @@ func (s *Store) apply(w *Write, tx *Tx) (err error) {
 // after the statements, which alone reveal old and new unique keys.
 func (s *Store) commit(tx *Tx, writes []*Write) error {
 	fence, err := s.cache.Raise(keysOf(tx.outdated))
-	switch {
-	case err != nil && slices.ContainsFunc(writes, func(w *Write) bool { return w.strong }):
+	if err != nil && slices.ContainsFunc(writes, func(w *Write) bool { return w.strong }) {
+		err = errUnfenced(err)
+	} else if err != nil {
+		err = s.enqueue(tx)
+	}
+	if err == nil && fence.Aged() {
+		err = fmt.Errorf("%w: the proxy stalled before the commit", database.ErrUnavailable)
+	}
+	if err != nil {
 		tx.sql.Rollback()
 		fence.Abandon()
-		return errUnfenced(err)
-	case fence.Aged():
-		tx.sql.Rollback()
-		fence.Abandon()
-		return fmt.Errorf("%w: the proxy stalled before the commit", database.ErrUnavailable)
+		return err
 	}
 
 	ctx, cancel := context.WithTimeout(context.Background(), min(s.timeout, commitTimeout))

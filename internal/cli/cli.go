@@ -14,12 +14,13 @@ import (
 )
 
 type commands struct {
-	Serve     serveCmd     `cmd:"" help:"Run the proxy."`
-	Audit     auditCmd     `cmd:"" help:"Compare every cached row with the database."`
-	Install   installCmd   `cmd:"" help:"Create what the mapping file needs in the database."`
-	Uninstall uninstallCmd `cmd:"" help:"Remove everything that install creates."`
-	Demo      demoCmd      `cmd:"" help:"Serve a sample shop from SQLite, with nothing installed."`
-	Version   versionCmd   `cmd:"" help:"Print the version."`
+	Serve       serveCmd       `cmd:"" help:"Run the proxy."`
+	Audit       auditCmd       `cmd:"" help:"Compare every cached row with the database."`
+	Install     installCmd     `cmd:"" help:"Create what the mapping file needs in the database."`
+	Uninstall   uninstallCmd   `cmd:"" help:"Remove everything that install creates."`
+	DeadLetters deadLettersCmd `cmd:"" help:"List, retry or drop queued work that kept failing."`
+	Demo        demoCmd        `cmd:"" help:"Serve a sample shop from SQLite, with nothing installed."`
+	Version     versionCmd     `cmd:"" help:"Print the version."`
 }
 
 // Main runs the subcommand that the arguments name, and exits if it fails.

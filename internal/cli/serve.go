@@ -46,8 +46,12 @@ func serve(ctx context.Context, config *schema.Config, log *slog.Logger, ready f
 			return fmt.Errorf("changes: %s cannot work:\n%w", config.Changes, err)
 		}
 	}
+	repairs, err := openRepairs(ctx, db)
+	if err != nil {
+		return err
+	}
 	store, err := backend.Open(db, bound, backend.Options{
-		Redis: config.Redis, LocalCache: config.LocalCache, Timeout: config.Limits.CommandTimeout, Log: log,
+		Redis: config.Redis, LocalCache: config.LocalCache, Timeout: config.Limits.CommandTimeout, Log: log, Repairs: repairs,
 	})
 	if err != nil {
 		return err

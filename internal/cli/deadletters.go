@@ -1,0 +1,166 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/install"
+	"github.com/throughline/throughline/backend/repair"
+)
+
+// letterLimit bounds the work on one dead letter.
+const letterLimit = 5 * time.Minute
+
+// openRepairs returns nil if the repair tables are not installed.
+func openRepairs(ctx context.Context, db database.DB) (*repair.Tables, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectLimit)
+	defer cancel()
+	tables, err := repair.Open(ctx, db)
+	if errors.Is(err, install.ErrMissing) {
+		return nil, nil
+	}
+	return tables, err
+}
+
+// A letterKind says what to make of a payload. describe quotes users' data.
+type letterKind struct {
+	describe func(payload string) (string, error)
+	retry    func(store *backend.Store, payload string) error
+}
+
+var letterKinds = map[string]letterKind{
+	repair.Invalidation: {describeInvalidation, retryInvalidation},
+}
+
+func describeInvalidation(payload string) (string, error) {
+	names, err := repair.Names(payload)
+	tables := make([]string, len(names))
+	for i, name := range names {
+		tables[i] = cache.TableOf(name)
+	}
+	slices.Sort(tables)
+	return fmt.Sprintf("tables %q, entries: %d", slices.Compact(tables), len(names)), err
+}
+
+func retryInvalidation(store *backend.Store, payload string) error {
+	names, err := repair.Names(payload)
+	if err != nil {
+		return err
+	}
+	return store.Invalidate(names)
+}
+
+type deadLettersCmd struct {
+	Action string  `arg:"" enum:"list,retry,drop" help:"list, retry or drop."`
+	IDs    []int64 `arg:"" optional:"" name:"id" help:"The letters, as list shows them."`
+	All    bool    `help:"Every letter."`
+	configFlags
+}
+
+func (c *deadLettersCmd) Run(ctx context.Context) error {
+	if c.All && len(c.IDs) > 0 || !c.All && len(c.IDs) == 0 && c.Action != "list" {
+		return fmt.Errorf("dead-letters %s takes either ids or --all", c.Action)
+	}
+	config, err := c.load()
+	if err != nil {
+		return err
+	}
+	return withStore(ctx, config, func(db database.DB, store *backend.Store) error {
+		tables, err := repair.Open(ctx, db)
+		if err != nil {
+			return err
+		}
+		seen, failed := 0, 0
+		err = c.each(ctx, tables, func(l repair.Letter) {
+			seen++
+			if err := c.act(ctx, tables, store, l); err != nil {
+				failed++
+				fmt.Printf("%d kept: %q\n", l.ID, err)
+			}
+		})
+		switch {
+		case err != nil:
+			return err
+		case failed > 0:
+			return fmt.Errorf("could not %s %d of %d dead letters", c.Action, failed, seen)
+		case seen == 0:
+			fmt.Println("There are no dead letters.")
+		}
+		return nil
+	})
+}
+
+// each visits the chosen letters. If an id is unknown it visits none.
+func (c *deadLettersCmd) each(ctx context.Context, tables *repair.Tables, visit func(repair.Letter)) error {
+	var letters []repair.Letter
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(c.IDs))) {
+		l, err := tables.Letter(ctx, id)
+		if err != nil {
+			return err
+		}
+		letters = append(letters, l)
+	}
+	for last := int64(0); ; {
+		for _, l := range letters {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			visit(l)
+			last = l.ID
+		}
+		if len(c.IDs) > 0 {
+			return nil
+		}
+		var err error
+		if letters, err = tables.Letters(ctx, last); len(letters) == 0 {
+			return err
+		}
+	}
+}
+
+func (c *deadLettersCmd) act(ctx context.Context, tables *repair.Tables, store *backend.Store, l repair.Letter) error {
+	ctx, cancel := context.WithTimeout(ctx, letterLimit)
+	defer cancel()
+	done := "dropped"
+	switch c.Action {
+	case "list":
+		var about string
+		kind, payload, err := openLetter(ctx, tables, l)
+		if err == nil {
+			about, err = kind.describe(payload)
+		}
+		if err != nil {
+			about = fmt.Sprintf("%d bytes, unreadable: %q", l.Size, err)
+		}
+		fmt.Printf("%d\t%s\t%q\t%s\t%q\n", l.ID, l.Died.UTC().Format(time.RFC3339), l.Kind, about, l.Error)
+		return nil
+	case "retry":
+		kind, payload, err := openLetter(ctx, tables, l)
+		if err == nil {
+			err = kind.retry(store, payload)
+		}
+		if done = "retried"; err != nil {
+			return err
+		}
+	}
+	if err := tables.Drop(ctx, l); err != nil {
+		return err
+	}
+	fmt.Println(l.ID, done)
+	return nil
+}
+
+func openLetter(ctx context.Context, tables *repair.Tables, l repair.Letter) (letterKind, string, error) {
+	kind, known := letterKinds[l.Kind]
+	if !known {
+		return kind, "", errors.New("this version of Throughline does not know its kind")
+	}
+	payload, err := tables.Payload(ctx, l)
+	return kind, payload, err
+}
