@@ -68,7 +68,7 @@ func chaos(t *testing.T, f feed) {
 	script := filepath.Join(t.TempDir(), "script.sql")
 	harness.Check(t, os.WriteFile(script, []byte(chaosScript), 0o600))
 	pgbench, err := testserver.StartProcess(exec.Command(server.Program("pgbench"),
-		"-n", "-c", "2", "-R", "200", "-T", "120", "--max-tries", "10", "--random-seed", "1", "-f", script, s.db.URL), syscall.SIGKILL)
+		"-n", "-c", "2", "-R", "200", "-T", "300", "--max-tries", "10", "--random-seed", "1", "-f", script, s.db.URL), syscall.SIGKILL)
 	harness.Check(t, err)
 	defer pgbench.Kill()
 	work := func() {
