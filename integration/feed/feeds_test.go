@@ -33,6 +33,10 @@ type feed struct {
 
 var feeds = []feed{
 	{postgres, "log", holdForStandby},
+	{postgres, "triggers", holdUncommitted},
+	{mysql, "triggers", holdUncommitted},
+	{sqlite, "triggers", holdUncommitted},
+	{mysql, "log", holdForReplica},
 }
 
 // startPostgres starts a server on which only a commit that asks for it waits for a standby.
