@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -138,7 +139,7 @@ func (m *MySQL) create(args []string) (err error) {
 	if out, err := install.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", install, err, out)
 	}
-	m.args = append(common, "--bind-address=127.0.0.1", fmt.Sprint("--port=", port), "--socket="+filepath.Join(m.dir, "socket"),
+	m.args = append(slices.Clone(common), "--bind-address=127.0.0.1", fmt.Sprint("--port=", port), "--socket="+filepath.Join(m.dir, "socket"),
 		"--max-connections=300", "--character-set-server=utf8mb4", "--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0",
 		"--server-id=1", "--log-bin=binlog", "--binlog-format=ROW")
 	m.args = append(m.args, args...)
