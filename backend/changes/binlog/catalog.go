@@ -175,7 +175,7 @@ func (c *catalog) table(ctx context.Context, n name) (*table, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	described, err := c.db.Describe(ctx, t.id)
-	if _, unfit := errors.AsType[*database.RejectedError](err); err != nil && !unfit {
+	if errors.Is(err, database.ErrUnavailable) { // any other refusal means that it cannot be mapped
 		return nil, err
 	}
 	keyed := map[string]*schema.Column{}

@@ -3,7 +3,6 @@ package binlog
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -95,7 +94,7 @@ func (f *fixture) follow() {
 	events, following, stopped := make(chan changes.Event, 100_000), make(chan struct{}, 100), make(chan struct{})
 	go func() {
 		defer close(stopped)
-		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+		for last := ""; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 			err := f.feed().Follow(ctx, func(batch []changes.Event) error {
 				if batch == nil {
 					following <- struct{}{}
@@ -105,7 +104,8 @@ func (f *fixture) follow() {
 				}
 				return nil
 			})
-			if ctx.Err() == nil && !errors.Is(err, changes.ErrFollowed) {
+			if ctx.Err() == nil && err.Error() != last {
+				last = err.Error()
 				f.Log(err)
 			}
 		}
