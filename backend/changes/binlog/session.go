@@ -84,8 +84,8 @@ func connect(ctx context.Context, url string) (*session, error) {
 func (s *session) close() { _ = s.conn.Close() }
 
 // query returns a statement's rows as text.
-func (s *session) query(statement string, args ...any) (rows [][]string, err error) {
-	result, err := s.conn.Execute(statement, args...)
+func (s *session) query(statement string) (rows [][]string, err error) {
+	result, err := s.conn.Execute(statement)
 	if err != nil {
 		return nil, err
 	}
