@@ -14,7 +14,7 @@ import (
 func (tx *Tx) canAssume(w *Write) bool {
 	return w.Blind && !slices.ContainsFunc(w.Keys, func(key schema.Key) bool {
 		m := key.Mapping
-		return key.Err != nil || !tx.store.indexes[m.Index].direct || m.Table.Triggers || m.Table.Expiry != nil ||
+		return key.Err != nil || !tx.indexes[m.Index].direct || m.Table.Triggers || m.Table.Expiry != nil || m.Table.Write == schema.Behind ||
 			m.Value == nil || !m.Value.Plain || m.Value.Bounds != schema.Bounds{}
 	})
 }
@@ -22,7 +22,7 @@ func (tx *Tx) canAssume(w *Write) bool {
 // assume takes the place of lock.
 func (tx *Tx) assume(keys []schema.Key) {
 	for _, key := range keys {
-		x := tx.store.indexes[key.Mapping.Index]
+		x := tx.indexes[key.Mapping.Index]
 		values := make([]schema.Value, len(x.Table.Columns))
 		for i, c := range x.Columns {
 			values[c.Pos] = schema.Row(key.ID).At(i)

@@ -38,7 +38,6 @@ func (s *Store) keepSwept(t *schema.Table) {
 
 // sweep returns how long its last search took.
 func (s *Store) sweep(t *schema.Table) (searching time.Duration, failure error) {
-	byPrimary := &schema.Mapping{Table: t, Index: t.Primary}
 	page := database.Page{Index: t.Primary, Limit: sweepBatch, ExpiredBy: time.Now()}
 	for {
 		began := time.Now()
@@ -49,8 +48,14 @@ func (s *Store) sweep(t *schema.Table) (searching time.Duration, failure error) 
 		writes := make([]*Write, len(rows))
 		for i, row := range rows {
 			page.After = t.Primary.Key(row)
-			// Locking a row deletes it if it is still expired.
-			writes[i] = &Write{Keys: []schema.Key{{Mapping: byPrimary, ID: []byte(page.After)}}, Apply: func(*Tx) error { return nil }}
+			key := s.indexes[t.Primary].key(page.After)
+			writes[i] = &Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) (err error) {
+				// Locking has deleted the row if it is still expired; write-behind does so on finding it.
+				if tx.pins != nil {
+					_, err = tx.find(key)
+				}
+				return err
+			}}
 		}
 		s.Write(writes)
 		for _, w := range writes {

@@ -72,12 +72,20 @@ func (w *world) exec(statement string) {
 	}
 }
 
-// lockUser adds 100 to a user's visits in a transaction that stays open.
-func (w *world) lockUser(id int) (commit func()) {
+// throughLink makes the nodes that follow reach the database through a link.
+func (w *world) throughLink() *testserver.Link {
+	addr := testserver.SharedPostgres(w.t).Addr
+	link := testserver.NewLink(w.t, addr)
+	w.url = strings.Replace(w.url, addr, link.Addr, 1)
+	return link
+}
+
+// hold runs a statement in a transaction that stays open.
+func (w *world) hold(statement string) (commit func()) {
 	w.t.Helper()
 	tx, err := w.sql.Begin()
 	if err == nil {
-		_, err = tx.Exec("UPDATE users SET visits = visits + 100 WHERE id = $1", id)
+		_, err = tx.Exec(statement)
 	}
 	if err != nil {
 		w.t.Fatal(err)
@@ -111,6 +119,8 @@ type setup struct {
 	solo     bool
 	noLocal  bool
 	timeout  time.Duration
+	policy   string // of users
+	behind   schema.WriteBehind
 }
 
 func (w *world) node(c setup) *node {
@@ -120,9 +130,9 @@ func (w *world) node(c setup) *node {
 		c.level = schema.Fresh
 	}
 	if c.mappings == "" {
-		c.mappings = strings.ReplaceAll(shopMappings, "LEVEL", string(c.level))
+		c.mappings = strings.ReplaceAll(shopMappings, "LEVEL", string(c.level)+", "+c.policy)
 	}
-	config, err := schema.Parse("test.yaml", []byte("mappings:"+c.mappings), schema.Overrides{Database: w.url})
+	config, err := schema.Parse("test.yaml", []byte("mappings:"+c.mappings), schema.Overrides{Database: w.url, Redis: w.server.URL})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -134,7 +144,7 @@ func (w *world) node(c setup) *node {
 	if n.schema, err = config.Bind(t.Context(), db); err != nil {
 		t.Fatal(err)
 	}
-	o := Options{Redis: "redis://" + n.link.Addr, LocalCache: 1 << 24, Timeout: c.timeout, Log: slog.New(slog.DiscardHandler)}
+	o := Options{Redis: "redis://" + n.link.Addr, LocalCache: 1 << 24, Timeout: c.timeout, WriteBehind: c.behind, Log: slog.New(slog.DiscardHandler)}
 	if c.solo {
 		o.Redis = ""
 	}
@@ -151,6 +161,7 @@ func (w *world) node(c setup) *node {
 // modes are the ways that one proxy can be set up.
 var modes = map[string]setup{
 	"fresh": {}, "strong": {level: schema.Strong}, "single node": {solo: true}, "no local tier": {noLocal: true},
+	"refresh": {policy: "write: refresh"}, "eventual": {level: schema.Eventual},
 }
 
 func inEveryMode(t *testing.T, test func(t *testing.T, w *world, n *node)) {
@@ -221,7 +232,7 @@ func (n *node) adding(text string, step int) *Write {
 			return err
 		}
 		old, _ := strconv.Atoi(row.At(key.Mapping.Value.Pos).Text)
-		return n.setting(text, strconv.Itoa(old+step)).Apply(tx)
+		return tx.Set(key, schema.Field{Column: key.Mapping.Value, Value: schema.ValueOf(strconv.Itoa(old + step)), Added: true})
 	}}
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/throughline/throughline/backend/behind"
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/schema"
 )
@@ -18,22 +19,38 @@ type index struct {
 	store   *Store
 	primary *index
 	cached  *cache.Table
+	view    *schema.Mapping // of whole rows by this index
 
 	rows, aliases, versions *cache.Source
 	uncached                *cache.Source
 }
 
+func addIndexes(indexes map[*schema.Index]*index, s *Store, t *schema.Table) {
+	for _, si := range t.Indexes() {
+		x := &index{naming: newNaming(si), store: s}
+		x.view = &schema.Mapping{Pattern: t.ID(), Table: t, Index: si, Columns: t.Columns, OnDelete: schema.DeleteRow}
+		indexes[si] = x
+		x.primary = indexes[t.Primary]
+	}
+}
+
 func (s *Store) addTable(t *schema.Table) {
-	cached := s.cache.Table(t.ID(), layout(t))
-	s.strong[t.ID()] = t.Consistency == schema.Strong
+	s.byID[t.ID()] = t
+	cached := s.cache.Table(t.ID(), cache.TableOptions{
+		Layout: layout(t), StaleFor: t.StaleFor, Eventual: skipsFence(t), Queued: t.Write == schema.Behind,
+		Unpin: func(pin string) (string, bool) {
+			row, whole := behind.Pin(pin).Over(t, "")
+			return string(row), whole
+		},
+	})
 	var keptIn *cache.Table
 	if t.Cache {
 		keptIn = cached
 	}
+	addIndexes(s.indexes, s, t)
 	for _, si := range t.Indexes() {
-		x := &index{naming: newNaming(si), store: s, cached: cached}
-		s.indexes[si] = x
-		x.primary = s.indexes[t.Primary]
+		x := s.indexes[si]
+		x.cached = cached
 		x.rows = s.cache.Source(keptIn, x.loadRows)
 		x.aliases = s.cache.Source(keptIn, x.loadAliases)
 		x.versions = s.cache.Source(cached, x.newVersions)
@@ -41,9 +58,12 @@ func (s *Store) addTable(t *schema.Table) {
 	}
 }
 
+// key makes a key of the Store's own.
+func (x *index) key(id schema.Row) schema.Key { return schema.Key{Mapping: x.view, ID: []byte(id)} }
+
 // layout describes what a cached row of t holds, and for how long.
 func layout(t *schema.Table) string {
-	text := fmt.Appendln(nil, aliasFormat, t.TTL, t.MissingTTL)
+	text := fmt.Appendln(nil, aliasFormat, t.TTL, t.MissingTTL, t.StaleFor)
 	for _, c := range t.Columns {
 		text = fmt.Appendf(text, "%q %q %t\n", c.Name, c.Type, c.Hidden)
 	}
@@ -97,14 +117,22 @@ func (x *index) load(ctx context.Context, entries []*cache.Entry, value func(key
 		return err
 	}
 	for i, e := range entries {
-		life := x.Table.TTL
-		if !rows[i].Exists() {
-			life = x.Table.MissingTTL
+		row := rows[i]
+		if e.Pin != "" { // of a proxy that exposes fewer columns
+			row, _ = behind.Pin(e.Pin).Over(x.Table, row)
 		}
-		// Rows that were loaded together should not expire together.
-		e.Value, e.Life = string(value(e.Key, rows[i])), life-time.Duration(random.Float64()*float64(life/10))
+		e.Value, e.Life = string(value(e.Key, row)), life(x.Table, row)
 	}
 	return nil
+}
+
+// life varies, so that rows that were loaded together do not expire together.
+func life(t *schema.Table, row schema.Row) time.Duration {
+	most := t.TTL
+	if !row.Exists() {
+		most = t.MissingTTL
+	}
+	return most - time.Duration(random.Float64()*float64(most/10))
 }
 
 func (x *index) loadRows(ctx context.Context, entries []*cache.Entry) error {

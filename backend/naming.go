@@ -31,8 +31,12 @@ func newNaming(x *schema.Index) naming {
 	prefix, columns := cache.Prefix(x.Table.ID()), database.IndexName(x)
 	return naming{
 		Index: x, exact: x.Exact(), direct: x.Exact() && x == x.Table.Primary,
-		rowPrefix: prefix + "r", aliasPrefix: prefix + "a" + columns + "\x00", versionName: prefix + "v" + columns,
+		rowPrefix: rowName(x.Table.ID(), ""), aliasPrefix: prefix + "a" + columns + "\x00", versionName: prefix + "v" + columns,
 	}
+}
+
+func rowName(table string, primary schema.Row) string {
+	return cache.Prefix(table) + "r" + string(primary)
 }
 
 func (x *naming) rowName(primary schema.Row) string { return x.rowPrefix + string(primary) }

@@ -23,6 +23,9 @@ type follower struct {
 }
 
 func (f *follower) deliver(events []changes.Event) error {
+	if len(events) == 0 {
+		clear(f.tables) // it has just taken over, from one that may have seen DDL
+	}
 	outdated := map[string]bool{}
 	for _, e := range events {
 		switch {

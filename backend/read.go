@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/throughline/throughline/backend/cache"
@@ -82,11 +83,10 @@ func (r *route) visit(set *entrySet, e *cache.Entry) *cache.Entry {
 }
 
 // Read returns the keys' rows, asking each tier for all of them at once.
-func (s *Store) Read(keys []schema.Key) []Result { return s.read(keys, nil) }
+func (s *Store) Read(keys []schema.Key) []Result { return s.read(keys, nil, s.deadline()) }
 
 // read has each key's watch, if there are any, follow the entries that it reads.
-func (s *Store) read(keys []schema.Key, watches []*Watch) []Result {
-	deadline := s.deadline()
+func (s *Store) read(keys []schema.Key, watches []*Watch, deadline time.Time) []Result {
 	routes := s.resolve(keys, watches, deadline)
 
 	var targets entrySet
@@ -105,6 +105,8 @@ func (s *Store) read(keys []schema.Key, watches []*Watch) []Result {
 	results := make([]Result, len(keys))
 	for i, r := range routes {
 		switch {
+		case r.target != nil && r.target.Unasked && writesBehind(keys[i]) && r.index.Table.Consistency == schema.Strong:
+			results[i].Err = classify(fmt.Errorf("%w, and it may hold writes that the database lacks", cache.ErrAway))
 		case r.alias != nil && r.alias.Err != nil:
 			results[i].Err = classify(r.alias.Err)
 		case r.target == nil:
@@ -167,7 +169,19 @@ func (s *Store) reroute(routes []route, deadline time.Time) {
 	if outdated != nil {
 		_ = s.cache.Invalidate(outdated) // they are only useless, and this also ends their watches
 		s.cache.Read(again.list, deadline)
+		s.seeQueued(routes, deadline)
 	}
+}
+
+// seeQueued goes back to the cache for rerouted rows that may have queued writes.
+func (s *Store) seeQueued(routes []route, deadline time.Time) {
+	var rows entrySet
+	for i, r := range routes {
+		if x := r.index; x.Table.Write == schema.Behind && r.target != nil && r.target.Source == x.uncached && r.target.Value != "" {
+			routes[i].target = rows.add(x.rowEntry(x.primary.Key(schema.Row(r.target.Value))))
+		}
+	}
+	s.cache.Read(rows.list, deadline)
 }
 
 // An entrySet reads each entry once, so that a batch sees one state of a row.

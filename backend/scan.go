@@ -43,6 +43,11 @@ func (s *Store) Scan(m *schema.Mapping, cursor uint64, count int) (rows []schema
 	default:
 		return nil, 0, errors.New("invalid cursor: it has expired, or is from another proxy or pattern; start again from 0")
 	}
+	if cursor == 0 && m.Table.Write == schema.Behind {
+		if err := s.Sync(); err != nil {
+			return nil, 0, err
+		}
+	}
 	if rows, err = s.list(page); err != nil {
 		return nil, 0, classify(err)
 	}

@@ -26,28 +26,34 @@ import (
 
 // Options configure a Store.
 type Options struct {
-	Redis      string // a URL, or empty for a single node
-	LocalCache int64  // in bytes
-	Timeout    time.Duration
-	Log        *slog.Logger
-	Repairs    *repair.Tables // nil if they are not installed
-	NoSweep    bool           // leave expired rows to the proxies
+	Redis       string // a URL, or empty for a single node
+	LocalCache  int64  // in bytes
+	Timeout     time.Duration
+	Log         *slog.Logger
+	Repairs     *repair.Tables // nil if they are not installed
+	Passive     bool           // leave sweeping and flushing to the proxies
+	WriteBehind schema.WriteBehind
 }
 
 const defaultTimeout = 5 * time.Second
 
 // A Store is the cache and the database as one. It is safe for concurrent use.
 type Store struct {
-	db      database.DB
-	cache   *cache.Cache
-	repairs *repair.Tables
-	tables  []*schema.Table
-	indexes map[*schema.Index]*index
-	strong  map[string]bool // by table ID
-	timeout time.Duration
-	log     *slog.Logger
+	db                    database.DB
+	cache                 *cache.Cache
+	repairs               *repair.Tables
+	tables                []*schema.Table
+	indexes               map[*schema.Index]*index
+	byID                  map[string]*schema.Table
+	timeout               time.Duration
+	passive, writesBehind bool
+	log                   *slog.Logger
 
 	commits   batch.Queue[*job]
+	enqueues  batch.Queue[*job] // for write-behind
+	queue     *cache.Queue      // nil on a single node
+	writers   chan writer       // that are not in use
+	flusher   *flusher
 	cursors   *lru.Cache[uint64, place]
 	timetable timetable
 
@@ -66,18 +72,25 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 		return nil, err
 	}
 	store := &Store{
-		db: db, cache: c, tables: s.Tables, indexes: map[*schema.Index]*index{}, strong: map[string]bool{},
-		timeout: cmp.Or(o.Timeout, defaultTimeout), log: log, repairs: o.Repairs,
+		db: db, cache: c, tables: s.Tables, indexes: map[*schema.Index]*index{}, byID: map[string]*schema.Table{},
+		timeout: cmp.Or(o.Timeout, defaultTimeout), log: log, repairs: o.Repairs, passive: o.Passive, writesBehind: s.WritesBehind(),
 	}
-	store.commits = batch.Queue[*job]{Run: store.commitGroup, MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 8}
+	store.commits = batch.Queue[*job]{Run: grouped(store.transact), MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 8}
+	store.enqueues = batch.Queue[*job]{Run: grouped(store.enqueue), MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 4}
+	store.queue = c.Queue(cmp.Or(o.WriteBehind, schema.DefaultWriteBehind))
+	store.writers, store.flusher = make(chan writer, store.enqueues.Lanes), newFlusher(store)
 	store.cursors, _ = lru.New[uint64, place](maxCursors) // the only error is for a size below 1
 	store.timetable.due = map[int64]map[string]bool{}
 	store.closing, store.stop = context.WithCancel(context.Background())
 	for _, t := range s.Tables {
 		store.addTable(t)
 	}
+	if err := store.startFlushing(); err != nil {
+		c.Close()
+		return nil, err
+	}
 	for _, t := range s.Tables {
-		if t.Expiry != nil && !o.NoSweep {
+		if t.Expiry != nil && !o.Passive {
 			store.background.Go(func() { store.keepSwept(t) })
 		}
 	}
@@ -87,8 +100,11 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 	return store, nil
 }
 
-// Close must follow the last call. It leaves the database open.
+// Close must follow the last call. It flushes queued writes and leaves the database open.
 func (s *Store) Close() {
+	if !s.passive && s.writesBehind && !s.syncBy(time.Now().Add(drainLimit)) {
+		s.log.Warn("stopping with queued writes; they stay in Redis for the next proxy")
+	}
 	s.stop()
 	s.background.Wait()
 	s.cache.Close()
@@ -96,7 +112,9 @@ func (s *Store) Close() {
 
 func (s *Store) deadline() time.Time { return time.Now().Add(s.timeout) }
 
-func keysOf[V any](set map[string]V) []string { return slices.Collect(maps.Keys(set)) }
+func keysOf[V any](m map[string]V) []string { return slices.Collect(maps.Keys(m)) }
+
+func valuesOf[V any](m map[string]V) []V { return slices.Collect(maps.Values(m)) }
 
 // Evict drops the cached copies of the keys' rows, on every proxy.
 func (s *Store) Evict(keys []schema.Key) error {
@@ -112,7 +130,7 @@ func (s *Store) Evict(keys []schema.Key) error {
 			names[r.index.rowName(r.primary)] = true
 		}
 	}
-	if err := s.cache.Evict(keysOf(names)); err != nil && anyStrong(keys) {
+	if err := s.cache.Evict(keysOf(names)); err != nil && anyNeedsFence(keys) {
 		return classify(err)
 	}
 	return nil
@@ -120,16 +138,34 @@ func (s *Store) Evict(keys []schema.Key) error {
 
 // Flush drops every cached row of the named table, or of all tables for "".
 func (s *Store) Flush(table string) error {
-	var names []string
-	for _, t := range s.tables {
-		if table == "" || table == t.Name || table == t.ID() {
-			names = append(names, t.ID())
+	names := keysOf(s.byID)
+	if table != "" {
+		t, err := s.tableNamed(table)
+		if err != nil {
+			return err
 		}
-	}
-	if names == nil && table != "" {
-		return fmt.Errorf("no mapping uses a table called %q", table)
+		names = []string{t.ID()}
 	}
 	return classify(s.cache.Evict(names))
+}
+
+func (s *Store) tableNamed(name string) (*schema.Table, error) {
+	if t := s.byID[name]; t != nil {
+		return t, nil
+	}
+	var found []*schema.Table
+	for _, t := range s.tables {
+		if t.Name == name {
+			found = append(found, t)
+		}
+	}
+	switch len(found) {
+	case 0:
+		return nil, fmt.Errorf("no mapping uses a table called %q", name)
+	case 1:
+		return found[0], nil
+	}
+	return nil, fmt.Errorf("%q could be %s or %s; name one of them", name, found[0].ID(), found[1].ID())
 }
 
 // An Explanation says how a key would be read now.
@@ -184,13 +220,13 @@ func classify(err error) error {
 	if err == nil || errors.Is(err, ErrUnknown) {
 		return err
 	}
-	if _, ok := errors.AsType[*database.UnknownError](err); ok {
+	if _, ok := errors.AsType[*database.UnknownError](err); ok || errors.Is(err, cache.ErrUnsure) {
 		return markedError{err, ErrUnknown}
 	}
 	if errors.Is(err, batch.ErrTimeout) || errors.Is(err, context.DeadlineExceeded) {
 		return markedError{fmt.Errorf("%w (limits.command_timeout)", err), ErrTryAgain}
 	}
-	for _, passing := range []error{database.ErrUnavailable, database.ErrLocked, database.ErrConflict, cache.ErrAway} {
+	for _, passing := range []error{database.ErrUnavailable, database.ErrLocked, database.ErrConflict, cache.ErrAway, cache.ErrFull, cache.ErrPinned} {
 		if errors.Is(err, passing) {
 			return markedError{err, ErrTryAgain}
 		}

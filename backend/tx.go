@@ -114,6 +114,8 @@ func (tx *Tx) Delete(key schema.Key) (existed bool, err error) {
 	}
 	existed = row.Exists() && (m.Value == nil || row.At(m.Value.Pos).Valid)
 	switch {
+	case m.OnDelete == schema.DeleteEvict && tx.pins != nil:
+		tx.err, err = errDirect, errDirect
 	case m.OnDelete == schema.DeleteEvict, !existed:
 		tx.Evict(key, row)
 	case m.OnDelete == schema.DeleteClear:
@@ -140,7 +142,7 @@ func (tx *Tx) Evict(key schema.Key, row schema.Row) {
 
 // entryNames returns the names under which key and its row are cached.
 func (tx *Tx) entryNames(key schema.Key, row schema.Row) []string {
-	x := tx.store.indexes[key.Mapping.Index]
+	x := tx.indexes[key.Mapping.Index]
 	names := []string{x.name(schema.Row(key.ID))}
 	if row.Exists() && !x.direct {
 		names = append(names, x.rowName(x.primary.Key(row)))
@@ -156,7 +158,7 @@ func (tx *Tx) LimitCopy(key schema.Key, at time.Time) error {
 		return nil
 	}
 	var row schema.Row
-	if !tx.store.indexes[key.Mapping.Index].direct {
+	if !tx.indexes[key.Mapping.Index].direct {
 		var err error
 		if row, err = tx.Get(key); err != nil {
 			return err

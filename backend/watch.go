@@ -58,7 +58,7 @@ func (s *Store) watch(keys []schema.Key, changed func(i int)) []*Watch {
 		w := &Watch{Key: key, tell: func() { changed(i) }}
 		w.watcher, watches[i] = s.cache.Watcher(w.notice), w
 	}
-	for i, result := range s.read(keys, watches) {
+	for i, result := range s.read(keys, watches, s.deadline()) {
 		watches[i].Result = result
 	}
 	return watches
@@ -101,7 +101,7 @@ func (tx *Tx) Unchanged(watches []*Watch) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if tx.store.indexes[w.Key.Mapping.Index].exposed(row) != w.Row {
+		if tx.indexes[w.Key.Mapping.Index].exposed(row) != w.Row {
 			tx.Evict(w.Key, row) // or the client's next try would read the same old copy
 			return false, nil
 		}

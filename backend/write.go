@@ -3,7 +3,6 @@ package backend
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime/debug"
 	"slices"
 	"time"
@@ -23,10 +22,6 @@ const (
 	groupLockWait = 100 * time.Millisecond
 	// maxConflicts bounds the runs of a write that keeps losing to others.
 	maxConflicts = 16
-	// commitTimeout ends well within the life that Fence.Aged vouches for.
-	commitTimeout = 4 * time.Second
-	// maxDoubt is how long a commit of unknown outcome keeps its rows fenced.
-	maxDoubt = time.Hour
 )
 
 // A Write is an atomic change of rows.
@@ -40,6 +35,7 @@ type Write struct {
 	Err   error
 
 	strong bool // it changes a table that must be fenced
+	synced bool // the writes queued before it are in the database
 }
 
 // A job is a run of one caller's writes.
@@ -51,13 +47,26 @@ type job struct {
 
 // Write applies writes in order and sets each one's Err. They share commits with
 // each other and with other callers', but each fails alone.
-func (s *Store) Write(writes []*Write) { s.write(writes, s.deadline()) }
+func (s *Store) Write(writes []*Write) {
+	for deadline := s.deadline(); len(writes) > 0; {
+		queue, behind := &s.commits, isBehind(writes[0])
+		if behind {
+			queue = &s.enqueues
+		}
+		n := slices.IndexFunc(writes, func(w *Write) bool { return isBehind(w) != behind })
+		if n < 0 {
+			n = len(writes)
+		}
+		s.write(queue, writes[:n], deadline)
+		writes = writes[n:]
+	}
+}
 
-func (s *Store) write(writes []*Write, deadline time.Time) {
+func (s *Store) write(queue *batch.Queue[*job], writes []*Write, deadline time.Time) {
 	j := &job{}
 	terms := batch.Terms{Deadline: deadline}
 	for _, w := range writes {
-		if anyStrong(w.Keys) && !s.cache.Reachable() {
+		if anyNeedsFence(w.Keys) && !s.cache.Reachable() {
 			w.Err = classify(errUnfenced(cache.ErrAway))
 			continue
 		}
@@ -73,57 +82,89 @@ func (s *Store) write(writes []*Write, deadline time.Time) {
 
 	// A failed transaction has written nothing, so halve it until the culprit is alone.
 	for conflicts := 0; ; {
-		if err := s.commits.Do(j, terms); err != nil {
-			j.err = fmt.Errorf("%w: %w", database.ErrUnavailable, err)
+		if err := queue.Do(j, terms); err != nil {
+			j.err = err
+			break
 		}
 		_, unknown := errors.AsType[*database.UnknownError](j.err)
 		switch {
 		case j.err == nil:
 			return
-		case unknown || errors.Is(j.err, database.ErrUnavailable):
+		case unknown, errors.Is(j.err, cache.ErrUnsure):
+		case errors.Is(j.err, database.ErrUnavailable) && queue == &s.commits: // a queued write needs it only for a cold row
 		case j.shared > 1:
 			terms.Company = j.shared / 2
 			continue
 		case len(j.writes) > 1:
 			half := len(j.writes) / 2
-			s.write(j.writes[:half], deadline)
-			s.write(j.writes[half:], deadline)
+			s.write(queue, j.writes[:half], deadline)
+			s.write(queue, j.writes[half:], deadline)
 			return
 		case errors.Is(j.err, database.ErrConflict) && conflicts < maxConflicts:
 			conflicts++
 			continue
+		case errors.Is(j.err, errDirect), errors.Is(j.err, cache.ErrPinned):
+			if j.err = cache.ErrPinned; s.syncBy(deadline) {
+				queue, j.writes[0].synced = &s.commits, true
+				continue
+			}
 		}
-		for _, w := range j.writes {
-			w.Err = classify(j.err)
-		}
-		return
+		break
+	}
+	for _, w := range j.writes {
+		w.Err = classify(j.err)
 	}
 }
 
-func (s *Store) commitGroup(ctx context.Context, jobs []*job) {
-	var writes []*Write
-	for _, j := range jobs {
-		writes = append(writes, j.writes...)
-	}
-	err := s.transact(ctx, writes)
-	for _, j := range jobs {
-		j.err, j.shared = err, len(jobs)
+func (s *Store) syncBy(deadline time.Time) bool {
+	ctx, cancel := context.WithDeadline(s.closing, deadline)
+	defer cancel()
+	return s.sync(ctx) == nil
+}
+
+// grouped returns a queue's Run, which makes one transaction of its jobs.
+func grouped(transact func(context.Context, []*Write) error) func(context.Context, []*job) {
+	return func(ctx context.Context, jobs []*job) {
+		var writes []*Write
+		for _, j := range jobs {
+			writes = append(writes, j.writes...)
+		}
+		err := transact(ctx, writes)
+		for _, j := range jobs {
+			j.err, j.shared = err, len(jobs)
+		}
 	}
 }
 
-// transact runs writes as one transaction.
-func (s *Store) transact(ctx context.Context, writes []*Write) error {
-	lockWait := s.timeout
+func (s *Store) lockWait(writes []*Write) time.Duration {
 	if len(writes) > 1 {
-		lockWait = groupLockWait
+		return groupLockWait
 	}
-	sql, err := s.db.Begin(ctx, lockWait)
+	return s.timeout
+}
+
+// transact runs writes as one SQL transaction.
+func (s *Store) transact(ctx context.Context, writes []*Write) error {
+	sql, err := s.db.Begin(ctx, s.lockWait(writes))
 	if err != nil {
 		return err
 	}
 	defer sql.Rollback()
-
 	tx := newTx(ctx, s, sql)
+	if err := tx.run(writes); err != nil || len(tx.outdated) == 0 {
+		return err
+	}
+	if err := s.commit(tx, writes); err != nil {
+		return err
+	}
+	if len(tx.reread) > 0 {
+		s.cache.Read(valuesOf(tx.reread), s.deadline())
+	}
+	return nil
+}
+
+// run applies the writes and sets each one's Err. Its own error undoes them all.
+func (tx *Tx) run(writes []*Write) error {
 	var keys []schema.Key
 	blind := true
 	for _, w := range writes {
@@ -136,19 +177,23 @@ func (s *Store) transact(ctx context.Context, writes []*Write) error {
 	}
 	for _, w := range writes {
 		tx.touched, tx.now = false, time.Now()
-		w.Err = s.apply(w, tx)
-		w.strong, tx.strong = tx.strong || anyStrong(w.Keys), false
+		w.Err = tx.store.apply(w, tx)
+		w.strong, tx.strong = tx.strong || anyNeedsFence(w.Keys), false
 		if tx.err != nil {
 			return tx.err
 		}
-		if w.Err != nil && tx.touched {
+		// The fence finds pins, but not those that a cascade reaches or a flush has just removed.
+		if tx.pins == nil && !w.synced && (tx.reachesQueue || slices.ContainsFunc(w.Keys, writesBehind)) {
+			return cache.ErrPinned
+		}
+		if tx.reachesQueue = false; w.Err != nil && tx.touched {
 			return w.Err
 		}
+		if tx.pins != nil {
+			tx.pins.open = false
+		}
 	}
-	if err := tx.Flush(); err != nil || len(tx.outdated) == 0 {
-		return err
-	}
-	return s.commit(tx, writes)
+	return tx.Flush()
 }
 
 func (s *Store) apply(w *Write, tx *Tx) (err error) {
@@ -159,72 +204,4 @@ func (s *Store) apply(w *Write, tx *Tx) (err error) {
 		}
 	}()
 	return w.Apply(tx)
-}
-
-// commit fences what tx has changed, commits it and invalidates. The fence comes
-// after the statements, which alone reveal old and new unique keys.
-func (s *Store) commit(tx *Tx, writes []*Write) error {
-	fence, err := s.cache.Raise(keysOf(tx.outdated))
-	if err != nil && slices.ContainsFunc(writes, func(w *Write) bool { return w.strong }) {
-		err = errUnfenced(err)
-	} else if err != nil {
-		err = s.enqueue(tx)
-	}
-	if err == nil && fence.Aged() {
-		err = fmt.Errorf("%w: the proxy stalled before the commit", database.ErrUnavailable)
-	}
-	if err != nil {
-		tx.sql.Rollback()
-		fence.Abandon()
-		return err
-	}
-
-	ctx, cancel := context.WithTimeout(context.Background(), min(s.timeout, commitTimeout))
-	defer cancel()
-	err = tx.sql.Commit(ctx)
-	if unknown, ok := errors.AsType[*database.UnknownError](err); ok {
-		s.log.Warn("the outcome of a commit is unknown", "error", unknown.Cause)
-		s.background.Go(func() { s.outwait(unknown, fence) })
-		return err
-	}
-	if err != nil {
-		fence.Abandon()
-		return err
-	}
-	s.committed.Add(1)
-	s.written.Add(uint64(len(writes)))
-
-	if err := fence.Lift(); err != nil {
-		for _, w := range writes {
-			if w.Err == nil && w.strong {
-				w.Err = markedError{fmt.Errorf("the write was committed, but cached copies may remain: %w", err), ErrUnknown}
-			}
-		}
-	}
-	return nil
-}
-
-// outwait keeps a fence up until its transaction can no longer commit.
-func (s *Store) outwait(unknown *database.UnknownError, fence *cache.Fence) {
-	ctx, cancel := context.WithTimeout(s.closing, maxDoubt)
-	defer cancel()
-	over := func() bool {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
-		defer cancel()
-		return unknown.Over(ctx)
-	}
-	for fence.Extend(); ctx.Err() == nil && !over(); fence.Extend() {
-		s.sleep(250 * time.Millisecond)
-	}
-	if s.closing.Err() == nil { // otherwise the fence is left to expire
-		_ = fence.Lift() // the cache makes up for a failure
-	}
-}
-
-func anyStrong(keys []schema.Key) bool {
-	return slices.ContainsFunc(keys, func(k schema.Key) bool { return k.Mapping.Table.Consistency == schema.Strong })
-}
-
-func errUnfenced(cause error) error {
-	return fmt.Errorf("%w, and the write changes a table with consistency: strong", cause)
 }

@@ -152,7 +152,7 @@ func TestIncrementKeepsATriggersChange(t *testing.T) {
 func TestLockedRowHoldsUpOnlyItsOwnWriters(t *testing.T) {
 	w := newWorld(t)
 	n := w.node(setup{timeout: time.Minute})
-	unlock := w.lockUser(1)
+	unlock := w.hold("UPDATE users SET visits = 100 WHERE id = 1")
 	var stuck, free sync.WaitGroup
 	for range 30 {
 		stuck.Go(func() { n.must(n.adding("visits:1", 1)) })
@@ -197,7 +197,7 @@ func TestDeleteOfNothingStillInvalidates(t *testing.T) {
 func TestSplitWritesShareOneDeadline(t *testing.T) {
 	w := newWorld(t)
 	n := w.node(setup{timeout: 300 * time.Millisecond})
-	defer w.lockUser(1)()
+	defer w.hold("UPDATE users SET visits = 100 WHERE id = 1")()
 	writes := make([]*Write, 500)
 	for i := range writes {
 		writes[i] = n.adding("visits:1", 1)

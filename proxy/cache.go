@@ -21,6 +21,14 @@ func cacheFlush(c *call) error {
 	return c.done(c.conn.server.store.Flush(table))
 }
 
+func cacheSync(c *call) error { return c.done(c.conn.server.store.Sync()) }
+
+func cachePreload(c *call) error {
+	count, err := c.conn.server.store.Preload(c.conn.server.stopping, string(c.args[2]))
+	c.Int(int64(count))
+	return err
+}
+
 func cacheExplain(c *call) error {
 	key := c.keys[0]
 	if key.Err != nil {

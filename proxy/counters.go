@@ -68,7 +68,12 @@ func (c *call) add(column *schema.Column, delta int64, notInteger error) error {
 		return errOverflow
 	}
 	c.Int(sum)
-	return c.setColumn(column, strconv.FormatInt(sum, 10))
+	return c.setSum(column, strconv.FormatInt(sum, 10))
+}
+
+// setSum writes a number that was made by adding to the column's own.
+func (c *call) setSum(column *schema.Column, sum string) error {
+	return c.tx.Set(c.keys[0], schema.Field{Column: column, Value: schema.ValueOf(sum), Added: true})
 }
 
 func hincrby(c *call) error {
@@ -137,7 +142,7 @@ func (c *call) addFloat(column *schema.Column, delta *big.Rat, notFloat error) e
 	} else if text = strings.TrimSuffix(strings.TrimRight(sum.Text('f', 17), "0"), "."); text == "-0" {
 		text = "0"
 	}
-	if err := c.setColumn(column, text); err != nil {
+	if err := c.setSum(column, text); err != nil {
 		return err
 	}
 	row, err = c.row(0)

@@ -65,6 +65,8 @@ func commandTable() []*command {
 			container("cache", nil, "Work on cached copies, never on rows",
 				define("evict", -3, evicts, keySpec{2, -1, 1}, cacheEvict, "Drop the cached copies of keys"),
 				define("flush", -2, evicts, none, cacheFlush, "Drop the cached rows of one table, or of all"),
+				define("preload", 3, evicts|noMulti, none, cachePreload, "Cache the rows of a table"),
+				define("sync", 2, noMulti, none, cacheSync, "Wait until queued writes are in the database"),
 				define("explain", 3, 0, keySpec{2, 2, 1}, cacheExplain, "Show a key's mapping, SQL, tier and age"),
 			),
 		},

@@ -31,7 +31,9 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 		s.Mappings = append(s.Mappings, m)
 	}
 	for _, t := range s.Tables {
-		t.Policy = r.policy(entries[t])
+		var stated map[string]rule
+		t.Policy, stated = r.policy(entries[t])
+		r.checkPolicy(t.Policy, stated, c.Redis != "")
 	}
 	if err := r.err(); err != nil {
 		return nil, err

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"go.yaml.in/yaml/v3"
@@ -18,8 +17,6 @@ const (
 	maxFileSize = 4 << 20
 	maxMappings = 10_000
 )
-
-var defaultPolicy = Policy{TTL: 10 * time.Minute, MissingTTL: 30 * time.Second, Consistency: Fresh, Cache: true}
 
 // A Config is a mapping file that is sound as far as can be told without the
 // database.
@@ -35,6 +32,7 @@ type Config struct {
 	TLS        TLS
 
 	AllowUnauthenticated bool // listening beyond loopback needs no users
+	WriteBehind          WriteBehind
 
 	filename string
 	entries  []*entry
@@ -83,7 +81,7 @@ func Parse(filename string, data []byte, o Overrides) (*Config, error) {
 		return nil, r.err()
 	}
 	c := &Config{Listen: "127.0.0.1:6380", LocalCache: 256 * humanize.MByte, Limits: DefaultLimits(), filename: filename}
-	c.Changes, c.Audit.Rate = ChangesOff, defaultAuditRate
+	c.Changes, c.Audit.Rate, c.WriteBehind = ChangesOff, defaultAuditRate, DefaultWriteBehind
 	at := readSettings(r, root, fileSettings, c, o)
 	if at == nil {
 		return nil, r.err()
@@ -182,23 +180,4 @@ func (r *report) checkOverlaps(entries []*entry) {
 			}
 		}
 	}
-}
-
-// policy merges what the mappings of one table say about it.
-func (r *report) policy(entries []*entry) Policy {
-	policy := defaultPolicy
-	stated := map[string]rule{}
-	for _, e := range entries {
-		for _, rule := range e.rules {
-			changed := policy
-			rule.apply(&changed)
-			if first, ok := stated[rule.name]; !ok {
-				stated[rule.name], policy = rule, changed
-			} else if changed != policy {
-				r.add(rule.line, "%s is %s here but %s on line %d, and it holds for all of table %q; make them equal or keep only one",
-					rule.name, rule.text, first.text, first.line, e.table)
-			}
-		}
-	}
-	return policy
 }

@@ -41,7 +41,7 @@ func TestMistakes(t *testing.T) {
 		{head + user + "  table: users", []string{`5: "table" is already set on line 4`}},
 		{head + user + "  ttl: 60\n  missing_ttl: soon\n  cache: maybe\n  consistency: eventual\n  readonly: true", []string{
 			"5: ttl: 60 has no unit; write 60s", `6: missing_ttl: "soon" is not a duration`, `7: cache: "maybe" is neither`,
-			`8: consistency: "eventual" is not supported; use strong or fresh`, `9: unknown setting "readonly"; did you mean "read_only"?`,
+			`8: consistency: "weak" is not supported; use strong or fresh`, `9: unknown setting "readonly"; did you mean "read_only"?`,
 		}},
 		{head + user + "  ttl: 0\n  missing_ttl: 9999d", []string{"5: ttl: must be more than 0", "6: missing_ttl: 9999d is out of range"}},
 		{head + user + "  columns: name, email", []string{"5: columns: must be a list"}},
@@ -75,6 +75,13 @@ func TestMistakes(t *testing.T) {
 - {key: "c:{id}", table: users, value: visits, max: 9007199254740992}
 - {key: "d:{id}", table: users, on_delete: row, expires: {column: name}}`, []string{
 			"3: min and max need a column of numbers", `5: column "visits" would have min`, "6: expires needs a timestamp column",
+		}},
+		{head + `- {key: "a:{id}", table: users, stale_for: 1m}
+- {key: "b:{id}", table: products, write: behind}
+- {key: "c:{dir}:{path}", table: files, write: refresh, consistency: eventual}
+- {key: "d:{user_id}:{product_id}", table: cart_items, preload: {where: quantity > 0}, cache: false}`, []string{
+			"3: stale_for serves old rows; add consistency: eventual", "4: write: behind keeps its queue in Redis",
+			"5: write: refresh needs the fence", "6: cache: false leaves nothing for preload",
 		}},
 		{head + user + "  ttl: 1m\n- key: u:{id}\n  table: public.users\n  ttl: 2m", []string{"8: ttl is 2m here but 1m on line 5"}},
 		{head + `- {key: "a:{id}", table: user}
@@ -162,7 +169,7 @@ func TestMappingsShareOneTable(t *testing.T) {
 - {key: "c:{id}", table: users, columns: [name], cache: no}
 - {key: "d:{id}", table: products}`)
 	users := s.Tables[0]
-	if want := (Policy{24 * time.Hour, 30 * time.Second, Strong, false}); len(s.Tables) != 2 || users.Policy != want || s.Tables[1].Policy != defaultPolicy {
+	if want := (Policy{TTL: 24 * time.Hour, MissingTTL: 30 * time.Second, Consistency: Strong, Write: Through}); len(s.Tables) != 2 || users.Policy != want || s.Tables[1].Policy != defaultPolicy {
 		t.Errorf("got %d tables, the first with %+v", len(s.Tables), users.Policy)
 	}
 	if b := s.Mappings[1]; len(users.Mappings) != 3 || b.Index != users.Unique[0] || b.OnDelete != DeleteRow || b.Value.Name != "visits" {

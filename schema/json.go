@@ -128,7 +128,7 @@ func (m *Mapping) ParseJSON(data []byte) ([]Field, error) {
 		if err != nil {
 			return nil, err
 		}
-		fields = append(fields, Field{c, v})
+		fields = append(fields, Field{Column: c, Value: v})
 	}
 	if _, err := d.ReadToken(); !errors.Is(err, io.EOF) {
 		return nil, malformed(errors.New("text follows the closing }"))

@@ -100,6 +100,13 @@ func parseDuration(text string) (time.Duration, error) {
 	return time.Duration(math.Round(total)), nil
 }
 
+func parseDelay(text string) (time.Duration, error) {
+	if strings.EqualFold(text, "off") {
+		return 0, nil
+	}
+	return parseDuration(text)
+}
+
 func parseTTL(text string) (time.Duration, error) {
 	d, err := parseDuration(text)
 	if err == nil && d == 0 {

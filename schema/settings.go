@@ -38,6 +38,7 @@ var fileSettings = []setting[Config]{
 	{name: "users", read: readUsers},
 	{name: "tls", read: readTLS},
 	{name: "limits", read: readLimits},
+	{name: "write_behind", read: readWriteBehind},
 	{name: "mappings", read: readMappings, required: `[{key: "user:{id}", table: users}]`},
 }
 
@@ -54,7 +55,11 @@ var mappingSettings = []setting[entry]{
 	{name: "max", read: scalar(parseBound, func(e *entry, v string) { e.bounds.Max = v })},
 	perTable("ttl", parseTTL, func(p *Policy, v time.Duration) { p.TTL = v }),
 	perTable("missing_ttl", parseDuration, func(p *Policy, v time.Duration) { p.MissingTTL = v }),
-	perTable("consistency", oneOf(Strong, Fresh), func(p *Policy, v Consistency) { p.Consistency = v }),
+	perTable("consistency", oneOf(Strong, Fresh, Eventual), func(p *Policy, v Consistency) { p.Consistency = v }),
+	perTable("write", oneOf(Through, Refresh, Behind), func(p *Policy, v WriteMode) { p.Write = v }),
+	perTable("stale_for", parseDuration, func(p *Policy, v time.Duration) { p.StaleFor = v }),
+	perTable("invalidate_again_after", parseDelay, func(p *Policy, v time.Duration) { p.InvalidateAgain = v }),
+	{name: "preload", read: readPreload},
 	perTable("cache", parseBool, func(p *Policy, v bool) { p.Cache = v }),
 }
 

@@ -1,9 +1,6 @@
 package schema
 
-import (
-	"context"
-	"time"
-)
+import "context"
 
 // A Catalog describes the tables of a live database.
 type Catalog interface {
@@ -58,23 +55,6 @@ type Cascade struct {
 	OnUpdate []string // so does changing one of these columns
 	Tables   []string // IDs of the tables that it reaches, through further cascades too
 }
-
-// Policy is what the mapping file says about a table as a whole.
-type Policy struct {
-	TTL         time.Duration
-	MissingTTL  time.Duration
-	Consistency Consistency
-	Cache       bool
-}
-
-// Consistency is a table's promise while Redis is away.
-type Consistency string
-
-// The levels of consistency.
-const (
-	Strong Consistency = "strong" // refuse writes that cannot be fenced
-	Fresh  Consistency = "fresh"  // keep writing
-)
 
 // An Index is a set of columns that identifies at most one row.
 type Index struct {
@@ -153,4 +133,6 @@ type Column struct {
 type Field struct {
 	Column *Column
 	Value  Value
+	// Added is set if Value is the old one plus a number, which is then what matters.
+	Added bool
 }

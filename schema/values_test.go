@@ -111,7 +111,7 @@ func TestJSONRoundTrip(t *testing.T) {
 			if rapid.Bool().Draw(t, "valid") {
 				v = ValueOf(text.Draw(t, c.Name))
 			}
-			want, values = append(want, Field{c, v}), append(values, v)
+			want, values = append(want, Field{Column: c, Value: v}), append(values, v)
 		}
 		data := m.AppendJSON(nil, NewRow(values...))
 		if got, err := m.ParseJSON(data); err != nil || !slices.Equal(got, want) {

@@ -58,6 +58,7 @@ type Cache struct {
 	shared   shared
 	tables   sync.Map // by name
 	watchers watchers
+	later    later
 
 	evictions         batch.Queue[*eviction]
 	redisHits, misses atomic.Uint64
@@ -77,8 +78,12 @@ type shared interface {
 	// fetch sets the entries that have a stored value.
 	fetch(entries []*Entry)
 	// lease sets each entry's state, taking the fill lease of those that are
-	// empty. The returned function stores them, or gives their leases up.
-	lease(t *Table, entries []*Entry) (fill func(leased []*Entry))
+	// empty. It returns the table's generation, if it has one.
+	lease(t *Table, entries []*Entry) (generation string)
+	// claim returns the stale entries that this proxy is to reload.
+	claim(entries []*Entry) []*Entry
+	// fill stores leased or claimed entries, and gives up the leases of failed ones.
+	fill(entries []*Entry)
 
 	// fence returns when no other proxy serves a local copy.
 	fence(f *Fence) error
@@ -110,7 +115,10 @@ func Open(o Options) (*Cache, error) {
 }
 
 // Close disconnects from Redis.
-func (c *Cache) Close() { c.shared.close() }
+func (c *Cache) Close() {
+	c.sendLater()
+	c.shared.close()
+}
 
 // Reachable reports whether a write can expect to be fenced.
 func (c *Cache) Reachable() bool { return c.shared.reachable() }
@@ -121,16 +129,28 @@ func (c *Cache) Away() bool { return c.shared.status() == "down" }
 // A Table is a set of entries that can be dropped in one step, by fencing or
 // evicting the table's own name.
 type Table struct {
+	TableOptions
 	name  string
 	shape string
 	// generation is what local copies must match. Redis has one of its own.
 	generation atomic.Uint64
 }
 
-// Table declares a table. layout stands for whatever decides how its values are
-// read; proxies share stored values only where it is the same.
-func (c *Cache) Table(name, layout string) *Table {
-	t := &Table{name: name, shape: digest(layout)}
+// TableOptions say how a table's entries are kept.
+type TableOptions struct {
+	// Layout stands for whatever decides how its values are read. Proxies share
+	// stored values only where it is the same.
+	Layout   string
+	StaleFor time.Duration // how long an entry is served past its life
+	Eventual bool          // its writers use InvalidateSoon
+	Queued   bool          // its entries may be pinned
+	// Unpin returns the value that a pin stands for, unless the database must add to it.
+	Unpin func(pin string) (value string, whole bool)
+}
+
+// Table declares a table.
+func (c *Cache) Table(name string, o TableOptions) *Table {
+	t := &Table{TableOptions: o, name: name, shape: digest(o.Layout)}
 	c.tables.Store(name, t)
 	return t
 }

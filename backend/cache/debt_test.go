@@ -19,7 +19,7 @@ func TestADebtEmptiesTheCacheOnlyPastItsBound(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	source := c.Source(c.Table("t", ""), func(_ context.Context, entries []*Entry) error {
+	source := c.Source(c.Table("t", TableOptions{}), func(_ context.Context, entries []*Entry) error {
 		entries[0].Life = time.Hour
 		return nil
 	})

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -52,23 +53,35 @@ func (r *remote) raiseEpoch(ctx context.Context, s *session) error {
 // timesLen is the size of a stored value's time of loading and life, in milliseconds.
 const timesLen = 16
 
-func encode(header string, e *Entry) []byte {
-	buf := append(make([]byte, 0, len(header)+timesLen+len(e.Value)), header...)
-	buf = binary.BigEndian.AppendUint64(buf, uint64(e.loaded.UnixMilli()))
-	buf = binary.BigEndian.AppendUint64(buf, uint64(e.Life.Milliseconds()))
-	return append(buf, e.Value...)
+// encode returns what to store for e, and for how many milliseconds.
+func encode(generation string, e *Entry) (string, int64) {
+	t := e.Source.table
+	header := valueHeader(generation, t)
+	times := binary.BigEndian.AppendUint64(make([]byte, 0, timesLen), uint64(e.loaded.UnixMilli()))
+	times = binary.BigEndian.AppendUint64(times, uint64(e.Life.Milliseconds()))
+	return header + string(times) + e.Value, (e.Life + t.StaleFor).Milliseconds()
 }
 
-// decode answers e if stored is a value with this header.
+// pinLife bounds the local copy of a pinned row, which notices normally end first.
+const pinLife = time.Second
+
+// decode answers e if stored is a pin, or a value with this header.
 func decode(stored, header string, e *Entry) {
+	if e.Pin = pinIn(stored); e.Pin != "" {
+		e.Stored = stored
+		if value, whole := e.Source.table.Unpin(e.Pin); whole {
+			e.Value, e.Life, e.loaded, e.state = value, pinLife, time.Now(), found
+		}
+		return
+	}
 	rest, ok := strings.CutPrefix(stored, header)
-	if !ok || len(rest) < timesLen {
+	if !ok || header == "" || len(rest) < timesLen {
 		return
 	}
 	times := []byte(rest[:timesLen])
 	e.loaded = time.UnixMilli(int64(binary.BigEndian.Uint64(times)))
 	e.Life = time.Duration(binary.BigEndian.Uint64(times[8:])) * time.Millisecond
-	e.Value, e.state = rest[timesLen:], found
+	e.Stored, e.Value, e.state = stored, rest[timesLen:], found
 }
 
 func valueHeader(generation string, t *Table) string { return "V" + generation + t.shape }
@@ -96,19 +109,25 @@ func (r *remote) fetchAll(_ context.Context, requests [][]*Entry) {
 	keys = append(keys, r.epochKey())
 
 	var stored []string
-	if err := r.try(func(s *session) (err error) {
+	call := r.try
+	if slices.ContainsFunc(tables, func(t *Table) bool { return t.Queued }) {
+		call = r.insist // the database is no substitute for a pin
+	}
+	if err := call(func(s *session) (err error) {
 		stored, err = mget(s, keys)
 		return err
 	}); err != nil {
+		for _, e := range entries {
+			e.Unasked = true
+		}
 		return // they are misses
 	}
 	epoch := stored[len(stored)-1]
 	for i, t := range tables {
-		generation, ok := strings.CutPrefix(stored[len(entries)+i], "G"+epoch)
-		if !ok || epoch == "" {
-			continue
+		var header string // without a generation only pins count
+		if generation, ok := strings.CutPrefix(stored[len(entries)+i], "G"+epoch); ok && epoch != "" {
+			header = valueHeader(generation, t)
 		}
-		header := valueHeader(generation, t)
 		for j, e := range entries {
 			if e.Source.table == t {
 				decode(stored[j], header, e)
@@ -129,7 +148,7 @@ func mget(s *session, keys []string) ([]string, error) {
 	return cmd.Result()
 }
 
-func (r *remote) lease(t *Table, entries []*Entry) func([]*Entry) {
+func (r *remote) lease(t *Table, entries []*Entry) string {
 	token := newToken()
 	keys := r.appendKeys([]string{r.epochKey(), r.key(t.name)}, namesOf(entries))
 	var reply []string
@@ -137,11 +156,12 @@ func (r *remote) lease(t *Table, entries []*Entry) func([]*Entry) {
 		reply, err = leaseScript.Run(s.ctx, s.client, keys, token, t.shape, fillLife.Milliseconds()).StringSlice()
 		return err
 	}); err != nil || len(reply) == 0 {
-		return nil
+		return ""
 	}
 	generation, states, values := reply[0], reply[1], reply[2:]
-	header := valueHeader(generation, t)
+	header, lease := valueHeader(generation, t), "L"+generation+token
 	for i, e := range entries {
+		e.Stored, e.Pin = "", ""
 		switch states[i] {
 		case 'V':
 			decode(values[0], header, e)
@@ -149,35 +169,59 @@ func (r *remote) lease(t *Table, entries []*Entry) func([]*Entry) {
 		case 'L':
 			e.state = awaited
 		case '+':
-			e.state = leased
+			e.state, e.Stored = leased, lease
 		}
 	}
-	return func(mine []*Entry) {
-		args := append(make([]any, 0, 1+2*len(mine)), "L"+generation+token)
-		for _, e := range mine {
-			if e.Err == nil {
-				args = append(args, encode(header, e), e.Life.Milliseconds())
-			} else {
-				args = append(args, "", 0)
+	return generation
+}
+
+func (r *remote) claim(entries []*Entry) (mine []*Entry) {
+	if len(entries) == 0 {
+		return nil
+	}
+	keys := make([]string, len(entries))
+	for i, e := range entries {
+		keys[i] = fmt.Sprint(r.prefix, "reload:", e.loaded.UnixMilli(), ":", e.Name)
+	}
+	// If this fails the next read tries again.
+	_ = r.try(func(s *session) error {
+		free, err := reloadScript.Run(s.ctx, s.client, keys, fillLife.Milliseconds()).Int64Slice()
+		for i := range free {
+			if free[i] == 1 {
+				mine = append(mine, entries[i])
 			}
 		}
-		// If this fails the leases expire, and the readers have their answers.
-		_ = r.try(func(s *session) error {
-			return fillScript.Run(s.ctx, s.client, r.appendKeys(nil, namesOf(mine)), args...).Err()
-		})
+		return err
+	})
+	return mine
+}
+
+func (r *remote) fill(entries []*Entry) {
+	args := make([]any, 0, 3*len(entries))
+	for _, e := range entries {
+		standing, life := e.Stored, int64(0)
+		if e.Stored = ""; e.Err == nil {
+			e.Stored, life = encode(standing[1:][:tokenLen], e) // leases and values both begin with their generation
+		}
+		args = append(args, standing, e.Stored, life)
 	}
+	// If this fails the leases expire, and the readers have their answers.
+	_ = r.try(func(s *session) error {
+		return fillScript.Run(s.ctx, s.client, r.appendKeys(nil, namesOf(entries)), args...).Err()
+	})
 }
 
 func (r *remote) fence(f *Fence) error {
 	var first string
+	pinned := false
 	for names := range slices.Chunk(f.names, maxBatch) {
 		keys := r.appendKeys([]string{r.epochKey(), r.registryKey()}, names)
 		if err := r.insist(func(s *session) error {
 			return r.announce(func(receipt string) ([]string, error) {
 				// A repeated call must not make the same epoch again, hence the new token.
 				reply, err := fenceScript.Run(s.ctx, s.client, keys, f.token, fenceLife.Milliseconds(), newToken(),
-					r.noticeChannel(), r.notice(receipt, names), r.id).StringSlice()
-				if err != nil {
+					r.noticeChannel(), r.notice(receipt, names), r.id, f.overPins).StringSlice()
+				if pinned = err == nil && len(reply) == 0; err != nil || pinned {
 					return nil, err
 				}
 				first = cmp.Or(first, reply[0])
@@ -185,6 +229,8 @@ func (r *remote) fence(f *Fence) error {
 			})
 		}); err != nil {
 			return err
+		} else if pinned {
+			return ErrPinned
 		}
 	}
 	f.epoch = first
@@ -201,10 +247,13 @@ func (r *remote) extend(f *Fence) {
 }
 
 func (r *remote) invalidate(f *Fence) (bool, error) {
-	intact := f.epoch != ""
+	intact, fresh := f.epoch != "", f.fresh
 	for names := range slices.Chunk(f.names, maxBatch) {
+		n := min(len(names), len(fresh))
+		part := fresh[:n]
+		fresh = fresh[n:]
 		if err := r.insist(func(s *session) error {
-			stood, err := r.invalidateOn(s, f, names)
+			stood, err := r.invalidateOn(s, f, names, part...)
 			intact = intact && stood
 			return err
 		}); err != nil {
@@ -214,9 +263,12 @@ func (r *remote) invalidate(f *Fence) (bool, error) {
 	return intact, nil
 }
 
-func (r *remote) invalidateOn(s *session, f *Fence, names []string) (intact bool, err error) {
-	keys := r.appendKeys([]string{r.epochKey()}, names)
-	return invalidateScript.Run(s.ctx, s.client, keys, f.token, f.epoch, r.noticeChannel(), r.notice("", names)).Bool()
+func (r *remote) invalidateOn(s *session, f *Fence, names []string, fresh ...replacement) (intact bool, err error) {
+	args := []any{f.token, f.epoch, r.noticeChannel(), r.notice("", names)}
+	for _, e := range fresh {
+		args = append(args, e.stored, e.life)
+	}
+	return invalidateScript.Run(s.ctx, s.client, r.appendKeys([]string{r.epochKey()}, names), args...).Bool()
 }
 
 func (r *remote) invalidateAll() error {

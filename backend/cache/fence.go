@@ -2,6 +2,8 @@ package cache
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	"github.com/throughline/throughline/internal/batch"
@@ -15,14 +17,19 @@ type Fence struct {
 	token string // empty for an eviction, which has no fence to remove
 	epoch string // the one it was raised in; empty if it was not
 
-	raised instant
+	raised   instant
+	overPins bool
+	fresh    []replacement // for the first names
 }
+
+// ErrPinned means that a row has queued writes, which a direct one must not overtake.
+var ErrPinned = errors.New("the row has queued writes that are not in the database yet")
 
 // Raise fences the named entries and tables, and returns when no proxy serves a
 // copy of them. Even if it fails, the Fence must be lifted or abandoned once the
-// write is over.
-func (c *Cache) Raise(names []string) (*Fence, error) {
-	f := &Fence{cache: c, names: names, token: newToken(), raised: now()}
+// write is over. It fails with ErrPinned unless the write is a queued one.
+func (c *Cache) Raise(names []string, queued bool) (*Fence, error) {
+	f := &Fence{cache: c, names: names, token: newToken(), raised: now(), overPins: queued}
 	err := c.shared.fence(f)
 	// Only now: a read that asked Redis before the fence holds an older ticket.
 	c.drop(names)
@@ -33,6 +40,30 @@ func (c *Cache) Raise(names []string) (*Fence, error) {
 // expire before a commit is done.
 func (f *Fence) Aged() bool { return now()-f.raised > fenceLife/2 }
 
+type replacement struct {
+	stored string
+	life   int64
+}
+
+// Refresh has Lift store the entries, which are among the fenced ones, where
+// nothing else has touched their fence. It must come before the commit, so that
+// a flush of their table after it counts.
+func (f *Fence) Refresh(entries []*Entry) {
+	generations, first := map[*Table]string{}, map[string]bool{}
+	var names []string
+	for _, e := range entries {
+		t := e.Source.table
+		if _, asked := generations[t]; !asked {
+			generations[t] = f.cache.shared.lease(t, nil)
+		}
+		e.loaded = time.Now()
+		if stored, life := encode(generations[t], e); generations[t] != "" && life > 0 {
+			f.fresh, names, first[e.Name] = append(f.fresh, replacement{stored, life}), append(names, e.Name), true
+		}
+	}
+	f.names = append(names, slices.DeleteFunc(f.names, func(name string) bool { return first[name] })...)
+}
+
 // Extend gives a fence that still stands a new life.
 func (f *Fence) Extend() { f.cache.shared.extend(f) }
 
@@ -40,19 +71,29 @@ func (f *Fence) Extend() { f.cache.shared.extend(f) }
 // proxy serves what it cached before the call. Otherwise that is made up for as
 // soon as this proxy reaches Redis again.
 func (f *Fence) Lift() error {
-	intact, err := f.cache.shared.invalidate(f)
-	f.cache.drop(f.names)
-	if err != nil {
-		f.cache.shared.owe(f.names, err)
-	} else if !intact {
+	intact, err := f.invalidate()
+	if err == nil && !intact && len(f.names) > 0 {
 		// Someone may have cached the old value meanwhile, and has only now been told.
 		time.Sleep(leaseWait)
 	}
 	return err
 }
 
+func (f *Fence) invalidate() (intact bool, err error) {
+	intact, err = f.cache.shared.invalidate(f)
+	f.cache.drop(f.names)
+	if err != nil {
+		f.cache.shared.owe(f.names, err)
+	}
+	return intact, err
+}
+
+// Doubt keeps Lift from storing rows that may never have been committed.
+func (f *Fence) Doubt() { f.fresh = nil }
+
 // Abandon removes the fence of a write that changed nothing.
 func (f *Fence) Abandon() {
+	f.Doubt()
 	_, _ = f.cache.shared.invalidate(f) // otherwise it expires
 }
 

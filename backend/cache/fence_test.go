@@ -21,7 +21,7 @@ func TestNoCopyIsServedOnceAFenceIsRaised(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Cleanup(c.Close)
-		table := c.Table("t", "")
+		table := c.Table("t", TableOptions{})
 		source := c.Source(table, func(_ context.Context, entries []*Entry) error {
 			entries[0].Life = time.Hour
 			return nil
@@ -49,7 +49,7 @@ func TestNoCopyIsServedOnceAFenceIsRaised(t *testing.T) {
 			err = writer.Evict([]string{name})
 		} else {
 			var f *Fence
-			f, err = writer.Raise([]string{name})
+			f, err = writer.Raise([]string{name}, false)
 			if farServes() || nearServes() {
 				t.Fatal("the write may commit while a copy is served")
 			}
@@ -72,7 +72,7 @@ func TestLoneWriterFindsNoHolder(t *testing.T) {
 	holders := func() []string {
 		c.CatchUp()
 		reply, err := fenceScript.Run(t.Context(), r.current.Load().client, []string{r.epochKey(), r.registryKey(), r.key("row")},
-			newToken(), 1, newToken(), "unheard", "", r.id).StringSlice()
+			newToken(), 1, newToken(), "unheard", "", r.id, false).StringSlice()
 		if err != nil {
 			t.Fatal(err)
 		}

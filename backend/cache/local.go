@@ -94,7 +94,7 @@ func (l *local) get(t *Table, name []byte, at instant, leased bool) (it item, ok
 	switch {
 	case !ok || it.text[:it.nameLen] != string(name):
 		ok = false
-	case it.generation != tk.generation || it.expires <= at:
+	case it.generation != tk.generation || it.expires+t.StaleFor <= at:
 		s.items.Remove(hash)
 		ok = false
 	case leased:

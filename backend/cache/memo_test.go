@@ -13,7 +13,7 @@ func TestMemoRecallsOnlyCurrentAnswers(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	table, random := c.Table("t", ""), rand.New(rand.NewPCG(1, 1))
+	table, random := c.Table("t", TableOptions{}), rand.New(rand.NewPCG(1, 1))
 	current, recalled := map[string]string{}, 0
 	for step := range 100_000 {
 		name := fmt.Sprint(Prefix("t"), random.IntN(300))

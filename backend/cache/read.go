@@ -15,10 +15,14 @@ type Entry struct {
 	Source *Source
 	Name   string     // begins with the table's Prefix
 	Key    schema.Row // what the Source needs to load it
+	Shared bool       // it is to come from Redis, with Stored set if it is there
 
-	Value string
-	Life  time.Duration // how long Value may be kept
-	Err   error
+	Value   string
+	Stored  string        // what Redis holds under its name
+	Pin     string        // the pin in that, if it is one
+	Unasked bool          // Redis could not be asked for a pin
+	Life    time.Duration // how long Value may be kept
+	Err     error
 
 	state  state
 	loaded time.Time
@@ -40,10 +44,11 @@ type Load func(ctx context.Context, entries []*Entry) error
 
 // A Source is a kind of entry that one query can load many of.
 type Source struct {
-	cache *Cache
-	table *Table // nil if nothing is cached
-	load  Load
-	queue batch.Queue[misses]
+	cache   *Cache
+	table   *Table // nil if nothing is cached
+	load    Load
+	queue   batch.Queue[misses]
+	reloads reloads
 }
 
 // misses are one caller's entries of one Source.
@@ -57,6 +62,8 @@ type misses struct {
 func (c *Cache) Source(t *Table, load Load) *Source {
 	s := &Source{cache: c, table: t, load: load}
 	s.queue = batch.Queue[misses]{Run: s.fill, MaxSize: maxBatch, Patience: 3 * time.Millisecond, Lanes: 4}
+	s.reloads.queue = batch.Queue[[]*Entry]{Run: s.reload, MaxSize: maxBatch, Patience: fillLife, Lanes: 1}
+	s.reloads.names = map[string]bool{}
 	return s
 }
 
@@ -71,12 +78,15 @@ func Now() Moment { return Moment(now()) }
 // lease is lacking it waits for a renewal, which serves all readers at once.
 // Otherwise it neither blocks nor allocates.
 func (c *Cache) Peek(t *Table, name []byte, arrived Moment) (value string, ok bool) {
-	value, ok, _ = c.peek(t, name, instant(arrived))
-	return value, ok
+	it, ok, _ := c.peek(t, name, instant(arrived))
+	if !ok || it.expires <= instant(arrived) { // a stale one is for Read, which has it reloaded
+		return "", false
+	}
+	return it.value(), true
 }
 
 // peek answers a read that began at this instant.
-func (c *Cache) peek(t *Table, name []byte, began instant) (string, bool, ticket) {
+func (c *Cache) peek(t *Table, name []byte, began instant) (item, bool, ticket) {
 	// The lease is read first: it vouches for notices handled before, not after.
 	until := c.shared.leasedUntil()
 	it, ok, tk := c.local.get(t, name, began, began < until)
@@ -86,31 +96,17 @@ func (c *Cache) peek(t *Table, name []byte, began instant) (string, bool, ticket
 		it, ok, tk = c.local.get(t, name, began, began < until)
 	}
 	if !ok || began >= until {
-		return "", false, tk
+		return it, false, tk
 	}
 	if until-began < localLease/2 {
 		c.shared.renewSoon()
 	}
-	return it.value(), true, tk
+	return it, true, tk
 }
 
 // Read answers entries, whose names must differ, from the nearest tier that has them.
 func (c *Cache) Read(entries []*Entry, deadline time.Time) {
-	began, cached := now(), make([]*Entry, 0, len(entries))
-	for _, e := range entries {
-		if t := e.Source.table; t != nil {
-			var ok bool
-			if e.Value, ok, e.ticket = c.peek(t, []byte(e.Name), began); ok {
-				e.state = found
-			} else {
-				cached = append(cached, e)
-			}
-		}
-	}
-	if len(cached) > 0 {
-		c.shared.fetch(cached)
-		c.keepHits(cached)
-	}
+	c.readTiers(entries)
 
 	bySource := map[*Source][]*Entry{}
 	for _, e := range entries {
@@ -129,13 +125,46 @@ func (c *Cache) Read(entries []*Entry, deadline time.Time) {
 	others.Wait()
 }
 
+// readTiers answers what the local tier or Redis has, and gives the rest tickets.
+func (c *Cache) readTiers(entries []*Entry) {
+	began, rest, eventual := now(), make([]*Entry, 0, len(entries)), false
+	for _, e := range entries {
+		t := e.Source.table
+		if t == nil {
+			continue
+		}
+		var it item
+		var ok bool
+		if e.Shared {
+			_, _, e.ticket = c.local.get(t, []byte(e.Name), began, false)
+		} else {
+			it, ok, e.ticket = c.peek(t, []byte(e.Name), began)
+		}
+		if !ok {
+			rest, eventual = append(rest, e), eventual || t.Eventual
+		} else if e.Value, e.state = it.value(), found; it.expires <= began {
+			e.Source.reloadSoon(e)
+		}
+	}
+	if eventual {
+		c.sendLater()
+	}
+	c.shared.fetch(rest)
+	c.keepHits(rest)
+}
+
 // keepHits installs the entries that were found in Redis.
 func (c *Cache) keepHits(entries []*Entry) {
 	var hits uint64
 	for _, e := range entries {
 		if e.state == found {
 			hits++
-			c.local.install(e)
+			if !e.Shared {
+				c.local.install(e)
+			}
+			if e.stale() {
+				e.Source.reloadSoon(e)
+			}
 		}
 	}
 	c.redisHits.Add(hits)
@@ -176,9 +205,8 @@ func (s *Source) fill(ctx context.Context, requests []misses) {
 		}
 	}
 
-	var store func([]*Entry)
 	if s.table != nil {
-		store = s.cache.shared.lease(s.table, entries)
+		s.cache.shared.lease(s.table, entries)
 		s.cache.keepHits(entries)
 	}
 	var wanted, mine []*Entry
@@ -194,19 +222,24 @@ func (s *Source) fill(ctx context.Context, requests []misses) {
 		s.cache.misses.Add(uint64(len(wanted)))
 		settle(wanted, s.load(ctx, wanted))
 	}
-	if len(mine) > 0 {
-		store(mine)
-		for _, e := range mine {
-			if e.Err == nil {
-				s.cache.local.install(e)
-			}
-		}
-	}
+	s.keep(mine)
 
 	for _, r := range requests {
 		for _, e := range r.entries {
 			f := first[e.Name]
-			e.Value, e.Err, e.state = f.Value, f.Err, f.state
+			e.Value, e.Stored, e.Pin, e.Err, e.state = f.Value, f.Stored, f.Pin, f.Err, f.state
+		}
+	}
+}
+
+// keep puts what has been loaded into both tiers.
+func (s *Source) keep(entries []*Entry) {
+	if len(entries) > 0 {
+		s.cache.shared.fill(entries)
+	}
+	for _, e := range entries {
+		if e.Err == nil {
+			s.cache.local.install(e)
 		}
 	}
 }

@@ -19,6 +19,11 @@ var (
 	fenceScript      = script("fence")
 	extendScript     = script("extend")
 	claimScript      = script("claim")
+	appendScript     = script("append")
+	repinScript      = script("repin")
+	readScript       = script("read")
+	settleScript     = script("settle")
+	reloadScript     = script("reload")
 	invalidateScript = script("invalidate")
 )
 

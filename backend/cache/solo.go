@@ -14,7 +14,7 @@ type solo struct {
 
 func newSolo() *solo { return &solo{fences: map[string]int{}} }
 
-func (s *solo) lease(t *Table, entries []*Entry) func([]*Entry) {
+func (s *solo) lease(t *Table, entries []*Entry) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range entries {
@@ -22,7 +22,7 @@ func (s *solo) lease(t *Table, entries []*Entry) func([]*Entry) {
 			e.state = leased
 		}
 	}
-	return func([]*Entry) {}
+	return ""
 }
 
 func (s *solo) fence(f *Fence) error {
@@ -47,13 +47,15 @@ func (s *solo) count(f *Fence, step int) {
 	}
 }
 
-func (*solo) leasedUntil() instant { return math.MaxInt64 }
-func (*solo) renewSoon()           {}
-func (*solo) renew()               {}
-func (*solo) fetch([]*Entry)       {}
-func (*solo) extend(*Fence)        {}
-func (*solo) invalidateAll() error { return nil }
-func (*solo) owe([]string, error)  {}
-func (*solo) reachable() bool      { return true }
-func (*solo) status() string       { return "none" }
-func (*solo) close()               {}
+func (*solo) leasedUntil() instant    { return math.MaxInt64 }
+func (*solo) renewSoon()              {}
+func (*solo) renew()                  {}
+func (*solo) fetch([]*Entry)          {}
+func (*solo) fill([]*Entry)           {}
+func (*solo) claim([]*Entry) []*Entry { return nil }
+func (*solo) extend(*Fence)           {}
+func (*solo) invalidateAll() error    { return nil }
+func (*solo) owe([]string, error)     {}
+func (*solo) reachable() bool         { return true }
+func (*solo) status() string          { return "none" }
+func (*solo) close()                  {}

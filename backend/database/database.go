@@ -67,6 +67,7 @@ type Page struct {
 	After     schema.Row // a key; empty for the start
 	Limit     int
 	ExpiredBy time.Time // unless zero, only rows whose Expiry is no later
+	Where     string    // a further condition, in SQL, from the mapping file
 }
 
 // Clauses returns a query's end for p. column renders a column as the index
@@ -79,6 +80,9 @@ func (p Page) Clauses(column, after func(i int, c *schema.Column) string, expire
 	}
 	if !p.ExpiredBy.IsZero() {
 		where += " AND " + expired(p.Index.Table.Expiry)
+	}
+	if p.Where != "" {
+		where += " AND (" + p.Where + "\n)" // it may end in a comment
 	}
 	return fmt.Sprintf(" WHERE %s ORDER BY %s LIMIT %d", where, columns, p.Limit)
 }

@@ -77,7 +77,7 @@ func withStore(ctx context.Context, config *schema.Config, use func(database.DB,
 	}
 	defer db.Close()
 	store, err := backend.Open(db, bound, backend.Options{
-		Redis: config.Redis, Timeout: config.Limits.CommandTimeout, NoSweep: true,
+		Redis: config.Redis, Timeout: config.Limits.CommandTimeout, Passive: true,
 		Log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
 	if err != nil {

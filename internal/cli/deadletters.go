@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/behind"
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
@@ -31,11 +32,24 @@ func openRepairs(ctx context.Context, db database.DB) (*repair.Tables, error) {
 // A letterKind says what to make of a payload. describe quotes users' data.
 type letterKind struct {
 	describe func(payload string) (string, error)
-	retry    func(store *backend.Store, payload string) error
+	retry    func(ctx context.Context, store *backend.Store, id int64, payload string) error
 }
 
 var letterKinds = map[string]letterKind{
 	repair.Invalidation: {describeInvalidation, retryInvalidation},
+	behind.LetterKind:   {describeWrite, retryWrite},
+}
+
+func describeWrite(payload string) (string, error) {
+	records, err := behind.Decode(payload)
+	if err != nil {
+		return "", err
+	}
+	return records[0].String(), nil
+}
+
+func retryWrite(ctx context.Context, store *backend.Store, id int64, payload string) error {
+	return store.Replay(ctx, id, payload)
 }
 
 func describeInvalidation(payload string) (string, error) {
@@ -48,7 +62,7 @@ func describeInvalidation(payload string) (string, error) {
 	return fmt.Sprintf("tables %q, entries: %d", slices.Compact(tables), len(names)), err
 }
 
-func retryInvalidation(store *backend.Store, payload string) error {
+func retryInvalidation(_ context.Context, store *backend.Store, _ int64, payload string) error {
 	names, err := repair.Names(payload)
 	if err != nil {
 		return err
@@ -143,7 +157,7 @@ func (c *deadLettersCmd) act(ctx context.Context, tables *repair.Tables, store *
 	case "retry":
 		kind, payload, err := openLetter(ctx, tables, l)
 		if err == nil {
-			err = kind.retry(store, payload)
+			err = kind.retry(ctx, store, l.ID, payload)
 		}
 		if done = "retried"; err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/throughline/throughline/backend/behind"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/changes/binlog"
 	"github.com/throughline/throughline/backend/changes/pglog"
@@ -42,7 +43,7 @@ func newFeed(db database.DB, url string, tables []*schema.Table, log *slog.Logge
 
 // partsOf returns what every installation has, and the feeds of these kinds.
 func partsOf(db database.DB, url string, tables []*schema.Table, log *slog.Logger, kinds ...schema.Changes) install.Parts {
-	parts := install.Parts{repair.Part(db)}
+	parts := install.Parts{repair.Part(db), behind.Applied(db)}
 	for _, kind := range kinds {
 		if f := newFeed(db, url, tables, log, kind); f != nil {
 			parts = append(parts, f)

@@ -8,6 +8,10 @@ import (
 	"time"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/behind"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/install"
+	"github.com/throughline/throughline/backend/repair"
 	"github.com/throughline/throughline/proxy"
 	"github.com/throughline/throughline/schema"
 )
@@ -40,28 +44,17 @@ func serve(ctx context.Context, config *schema.Config, log *slog.Logger, ready f
 		return err
 	}
 	defer db.Close()
-	feed := newFeed(db, config.Database, bound.Tables, log, config.Changes)
-	if feed != nil {
-		if err := check(ctx, feed); err != nil {
-			return fmt.Errorf("changes: %s cannot work:\n%w", config.Changes, err)
-		}
-	}
-	repairs, err := openRepairs(ctx, db)
-	if err != nil {
-		return err
-	}
-	store, err := backend.Open(db, bound, backend.Options{
-		Redis: config.Redis, LocalCache: config.LocalCache, Timeout: config.Limits.CommandTimeout, Log: log, Repairs: repairs,
-	})
+	store, err := openStore(ctx, config, db, bound, log)
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	if feed != nil {
-		store.Follow(feed)
-	}
-	if config.Audit.Every > 0 {
-		store.AuditEvery(config.Audit.Every, config.Audit.Rate)
+	for _, t := range bound.Tables {
+		if t.Preload.On {
+			if _, err := store.Preload(ctx, t.ID()); err != nil {
+				return fmt.Errorf("preloading %s: %w", t.ID(), err)
+			}
+		}
 	}
 	listener, err := net.ListenTCP("tcp", addr)
 	if err != nil {
@@ -88,4 +81,37 @@ func serve(ctx context.Context, config *schema.Config, log *slog.Logger, ready f
 		return fmt.Errorf("commands were still in flight after %v: %w", shutdownLimit, err)
 	}
 	return nil
+}
+
+// openStore checks that what the file needs is installed, and starts the store's background work.
+func openStore(ctx context.Context, config *schema.Config, db database.DB, bound *schema.Schema, log *slog.Logger) (*backend.Store, error) {
+	feed := newFeed(db, config.Database, bound.Tables, log, config.Changes)
+	if feed != nil {
+		if err := check(ctx, feed); err != nil {
+			return nil, fmt.Errorf("changes: %s cannot work:\n%w", config.Changes, err)
+		}
+	}
+	if bound.WritesBehind() {
+		if err := check(ctx, install.Parts{behind.Applied(db), repair.Part(db)}); err != nil {
+			return nil, fmt.Errorf("write: behind cannot work:\n%w", err)
+		}
+	}
+	repairs, err := openRepairs(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	store, err := backend.Open(db, bound, backend.Options{
+		Redis: config.Redis, LocalCache: config.LocalCache, Timeout: config.Limits.CommandTimeout, Log: log,
+		Repairs: repairs, WriteBehind: config.WriteBehind,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if feed != nil {
+		store.Follow(feed)
+	}
+	if config.Audit.Every > 0 {
+		store.AuditEvery(config.Audit.Every, config.Audit.Rate)
+	}
+	return store, nil
 }

@@ -7,7 +7,7 @@ for i = 1, #KEYS do
   if is_fence(stored[i]) then
     local others, _, mine = other_writers(stored[i], ARGV[1], time)
     if mine then
-      redis.call('SET', KEYS[i], 'F' .. others .. writer(ARGV[1], time + ARGV[2]), 'PX', ARGV[2])
+      redis.call('SET', KEYS[i], 'F' .. others .. writer(ARGV[1], SPOILED, time + ARGV[2]), 'PX', ARGV[2])
     end
   end
 end

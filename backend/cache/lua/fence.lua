@@ -1,17 +1,25 @@
--- Replaces values and fill leases by a fence, or joins one.
--- KEYS: epoch, leases, entries. ARGV: token, life, a random value, channel, notice, proxy.
--- Returns the epoch and the other holders of local leases.
-local time = now()
-local epoch = epoch_or_new(KEYS[1], redis.call('GET', KEYS[1]), ARGV[3])
-local me = writer(ARGV[1], time + ARGV[2])
-local alone = 'F' .. me
+-- Replaces values and fill leases by a fence, or joins one. Pins stay.
+-- KEYS: epoch, leases, entries. ARGV: token, life, a random value, channel,
+-- notice, proxy, and '1' if the write is one that the pins stand for.
+-- Returns the epoch and the other holders of local leases, or nothing if the
+-- write would overtake queued ones.
 local stored = redis.call('MGET', unpack(KEYS, 3))
 for i = 1, #stored do
-  local fence = alone
-  if is_fence(stored[i]) then
-    fence = 'F' .. other_writers(stored[i], ARGV[1], time) .. me
+  if is_pin(stored[i]) and ARGV[7] ~= '1' then
+    return {}
   end
-  redis.call('SET', KEYS[i + 2], fence, 'PX', ARGV[2])
+end
+
+local time = now()
+local epoch = epoch_or_new(KEYS[1], redis.call('GET', KEYS[1]), ARGV[3])
+local alone = 'F' .. writer(ARGV[1], CLEAN, time + ARGV[2])
+for i = 1, #stored do
+  if is_fence(stored[i]) then
+    local others = other_writers(stored[i], ARGV[1], time)
+    redis.call('SET', KEYS[i + 2], 'F' .. others .. writer(ARGV[1], SPOILED, time + ARGV[2]), 'PX', ARGV[2])
+  elseif not is_pin(stored[i]) then
+    redis.call('SET', KEYS[i + 2], alone, 'PX', ARGV[2])
+  end
 end
 redis.call('PUBLISH', ARGV[4], ARGV[5])
 return add_holders({ epoch }, KEYS[2], ARGV[6], time)

@@ -1,14 +1,14 @@
--- Stores each value whose fill lease still stands. One from an old generation
--- does no harm: nobody reads it.
--- KEYS: entries. ARGV: the lease, then each one's value and life; a life of 0
--- gives the lease up.
+-- Stores each value whose fill lease, or the stale value that it reloads, still
+-- stands. One from an old generation does no harm: nobody reads it.
+-- KEYS: entries. ARGV: for each, what must stand, the value and its life; a life
+-- of 0 gives the lease up.
 local stored = redis.call('MGET', unpack(KEYS))
 for i = 1, #KEYS do
-  if stored[i] == ARGV[1] then
-    if ARGV[2 * i + 1] == '0' then
+  if stored[i] == ARGV[3 * i - 2] then
+    if ARGV[3 * i] == '0' then
       redis.call('DEL', KEYS[i])
     else
-      redis.call('SET', KEYS[i], ARGV[2 * i], 'PX', ARGV[2 * i + 1])
+      redis.call('SET', KEYS[i], ARGV[3 * i - 1], 'PX', ARGV[3 * i])
     end
   end
 end

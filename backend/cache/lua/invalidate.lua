@@ -1,13 +1,23 @@
--- Removes values, fill leases and one writer's token, and leaves the others'.
--- KEYS: epoch, entries. ARGV: token, the fence's epoch, channel, notice.
+-- Removes values, fill leases and one writer's token. Pins and other tokens stay.
+-- KEYS: epoch, entries. ARGV: token, the fence's epoch, channel, notice; then a
+-- value and its life for each of the first entries, to store if nothing else
+-- has touched its fence.
 -- Returns 1 if the fence stood throughout.
 local time = now()
-local intact = redis.call('GET', KEYS[1]) == ARGV[2]
+local same_epoch = redis.call('GET', KEYS[1]) == ARGV[2]
 local stored = redis.call('MGET', unpack(KEYS, 2))
--- Deleting comes first: a full Redis lets a script go on once it has written.
-redis.call('DEL', unpack(KEYS, 2))
+local doomed = {}
+for i = 1, #stored do
+  if not is_pin(stored[i]) then
+    doomed[#doomed + 1] = KEYS[i + 1]
+  end
+end
+if #doomed > 0 then
+  -- Deleting comes first: a full Redis lets a script go on once it has written.
+  redis.call('DEL', unpack(doomed))
+end
 
-local fence, others, last, mine
+local intact, fence, others, last, mine = same_epoch
 for i = 1, #stored do
   if is_fence(stored[i]) then
     if stored[i] ~= fence then -- most of a batch has the same one
@@ -16,6 +26,8 @@ for i = 1, #stored do
     end
     if others ~= '' then
       redis.call('SET', KEYS[i + 1], 'F' .. others, 'PX', last - time)
+    elseif mine == CLEAN and same_epoch and ARGV[2 * i + 3] then
+      redis.call('SET', KEYS[i + 1], ARGV[2 * i + 3], 'PX', ARGV[2 * i + 4])
     end
     intact = intact and mine
   else

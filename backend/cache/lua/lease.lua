@@ -1,7 +1,7 @@
 -- Takes the fill lease of each entry that is empty or outdated.
 -- KEYS: epoch, table, entries. ARGV: token, shape, life.
 -- Returns nothing for a fenced table. Otherwise the generation; a letter for
--- each entry, V, L, F or + for a lease now held; and the values of the Vs.
+-- each entry, V (a pin too), L, F or + for a lease now held; and the values of the Vs.
 local stored = redis.call('MGET', unpack(KEYS))
 if is_fence(stored[2]) then
   return {}
@@ -22,7 +22,7 @@ for i = 3, #KEYS do
   local entry = stored[i]
   if is_fence(entry) then
     states[i - 2] = 'F'
-  elseif entry and entry:sub(1, #value) == value then
+  elseif is_pin(entry) or entry and entry:sub(1, #value) == value then
     states[i - 2], reply[#reply + 1] = 'V', entry
   elseif entry and entry:sub(1, #lease) == lease then
     states[i - 2] = 'L'

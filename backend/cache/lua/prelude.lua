@@ -3,15 +3,20 @@
 --   epoch    <server> <random>
 --   a table  G <epoch> <generation>              or a fence
 --   an entry V <generation> <shape> <times> <value>,
---            L <generation> <token> (a fill lease), or a fence
---   a fence  F, then <token> <expiry> for each writer
+--            L <generation> <token> (a fill lease), a fence, or
+--            P <batch id> " " <row> (a pin: the row has queued writes)
+--   a fence  F, then <token> <clean or spoiled> <expiry> for each writer
 --   leases   the registry, a sorted set: proxies by when they last renewed a
 --            local lease
+--   queue    a stream of write-behind batches, with the fields count and batch
+--   queued   the sum of their counts
 --
 -- Epochs and generations are random, and a missing one is replaced by a new
 -- one, so losing a key can only invalidate.
 
-local FENCE, TOKEN, EXPIRY = 70, 16, 13 -- the byte 'F'; two lengths
+local FENCE, PIN, TOKEN, WRITER = 70, 80, 16, 30 -- the bytes 'F' and 'P'; two lengths
+-- A writer is spoiled once anything else has touched its fence: its row may not be the latest.
+local CLEAN, SPOILED = 'c', 's'
 
 local function now()
   local time = redis.call('TIME')
@@ -37,22 +42,38 @@ local function is_fence(stored)
   return stored and stored:byte(1) == FENCE
 end
 
-local function writer(token, expiry)
-  return token .. string.format('%013d', expiry)
+local function is_pin(stored)
+  return stored and stored:byte(1) == PIN
 end
 
--- Returns a fence's live writers other than token, the last of their expiries,
--- and whether token is live.
+local function pinned_by(pin)
+  return pin:match('^P(%S+) ')
+end
+
+-- Whether each entry from KEYS[4] on holds every other argument from ARGV[4] on.
+local function unchanged()
+  for i = 4, #KEYS do
+    if redis.call('GET', KEYS[i]) ~= ARGV[2 * i - 4] then
+      return false
+    end
+  end
+  return true
+end
+
+local function writer(token, state, expiry)
+  return token .. state .. string.format('%013d', expiry)
+end
+
+-- Returns a fence's live writers other than token, spoiled; the last of their
+-- expiries; and token's state if it is live.
 local function other_writers(fence, token, time)
   local others, last, mine = '', 0, false
-  for i = 2, #fence, TOKEN + EXPIRY do
-    local expiry = tonumber(fence:sub(i + TOKEN, i + TOKEN + EXPIRY - 1))
-    if expiry > time then
-      if fence:sub(i, i + TOKEN - 1) == token then
-        mine = true
-      else
-        others, last = others .. fence:sub(i, i + TOKEN + EXPIRY - 1), math.max(last, expiry)
-      end
+  for i = 2, #fence, WRITER do
+    local owner, expiry = fence:sub(i, i + TOKEN - 1), tonumber(fence:sub(i + TOKEN + 1, i + WRITER - 1))
+    if expiry > time and owner == token then
+      mine = fence:sub(i + TOKEN, i + TOKEN)
+    elseif expiry > time then
+      others, last = others .. writer(owner, SPOILED, expiry), math.max(last, expiry)
     end
   end
   return others, last, mine

@@ -16,13 +16,13 @@ const (
 	drainTick = 50 * time.Millisecond
 )
 
-// enqueue is for a write that commits without a fence. Its invalidation then
+// queueRepair is for a write that commits without a fence. Its invalidation then
 // survives this proxy, if the repair tables are installed.
-func (s *Store) enqueue(tx *Tx) error {
-	if s.repairs == nil {
+func (s *Store) queueRepair(tx *Tx, names []string) error {
+	if s.repairs == nil || s.cache.Solo() {
 		return nil
 	}
-	return s.repairs.Enqueue(tx.ctx, tx.sql, keysOf(tx.outdated))
+	return s.repairs.Enqueue(tx.ctx, tx.sql, names)
 }
 
 // keepDrained works off every proxy's queued invalidations until the Store closes.

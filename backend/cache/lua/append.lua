@@ -1,0 +1,23 @@
+-- Queues a batch of writes and pins their rows, unless one of those has changed.
+-- KEYS: queue, queued, leases, entries. ARGV: channel, notice, proxy; each
+-- entry's expected content and new pin; the batch, its count, the queue's limit.
+-- Returns 'changed', 'full', or 'ok' and the other holders of local leases.
+if not unchanged() then
+  return { 'changed' }
+end
+local batch, count, limit = ARGV[#ARGV - 2], ARGV[#ARGV - 1], tonumber(ARGV[#ARGV])
+local queued = tonumber(redis.call('GET', KEYS[2]) or 0)
+if queued > 0 and queued + count > limit then
+  return { 'full' }
+end
+
+-- A script is not rolled back, and a full Redis refuses only its first write.
+local id = redis.call('XADD', KEYS[1], '*', 'count', count, 'batch', batch)
+redis.call('INCRBY', KEYS[2], count)
+for i = 4, #KEYS do
+  if ARGV[2 * i - 3] ~= '' then
+    redis.call('SET', KEYS[i], 'P' .. id .. ' ' .. ARGV[2 * i - 3])
+  end
+end
+redis.call('PUBLISH', ARGV[1], ARGV[2])
+return add_holders({ 'ok' }, KEYS[3], ARGV[3], now())

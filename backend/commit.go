@@ -1,0 +1,135 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+const (
+	// commitTimeout ends well within the life that Fence.Aged vouches for.
+	commitTimeout = 4 * time.Second
+	// maxDoubt is how long a commit of unknown outcome keeps its rows fenced.
+	maxDoubt = time.Hour
+)
+
+// commit fences what tx has changed, commits it and invalidates. The fence comes
+// after the statements, which alone reveal old and new unique keys.
+func (s *Store) commit(tx *Tx, writes []*Write) error {
+	var fenced, eventual []string
+	for name := range tx.outdated {
+		if t := s.byID[cache.TableOf(name)]; t != nil && skipsFence(t) {
+			eventual = append(eventual, name)
+		} else {
+			fenced = append(fenced, name)
+		}
+	}
+	fence, err := s.cache.Raise(fenced, tx.queued)
+	if err = s.beforeCommit(tx, writes, fence, eventual, err); err != nil {
+		tx.sql.Rollback()
+		fence.Abandon()
+		return err
+	}
+	lift := func() error {
+		s.cache.InvalidateSoon(eventual)
+		s.invalidateAgain(tx.outdated)
+		return fence.Lift()
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), min(s.timeout, commitTimeout))
+	defer cancel()
+	err = tx.sql.Commit(ctx)
+	if unknown, ok := errors.AsType[*database.UnknownError](err); ok {
+		s.log.Warn("the outcome of a commit is unknown", "error", unknown.Cause)
+		fence.Doubt()
+		s.background.Go(func() {
+			if s.outwait(unknown, fence) { // otherwise the fence is left to expire
+				_ = lift() // the cache makes up for a failure
+			}
+		})
+		return err
+	}
+	if err != nil {
+		fence.Abandon()
+		return err
+	}
+	s.committed.Add(1)
+	s.written.Add(uint64(len(writes)))
+
+	if err := lift(); err != nil {
+		for _, w := range writes {
+			if w.Err == nil && w.strong {
+				w.Err = markedError{fmt.Errorf("the write was committed, but cached copies may remain: %w", err), ErrUnknown}
+			}
+		}
+	}
+	return nil
+}
+
+// beforeCommit decides whether tx may commit, given how raising its fence went.
+func (s *Store) beforeCommit(tx *Tx, writes []*Write, fence *cache.Fence, unfenced []string, raising error) error {
+	switch {
+	case errors.Is(raising, cache.ErrPinned):
+		return raising
+	case raising != nil && slices.ContainsFunc(writes, func(w *Write) bool { return w.strong }):
+		return errUnfenced(raising)
+	case raising != nil:
+		unfenced = keysOf(tx.outdated)
+	case len(tx.fresh) > 0:
+		fence.Refresh(valuesOf(tx.fresh))
+	}
+	if err := s.queueRepair(tx, unfenced); err != nil {
+		return err
+	}
+	if fence.Aged() {
+		return fmt.Errorf("%w: the proxy stalled before the commit", database.ErrUnavailable)
+	}
+	return nil
+}
+
+// outwait keeps a fence up until its transaction can no longer commit. It
+// reports false if the Store closes first.
+func (s *Store) outwait(unknown *database.UnknownError, fence *cache.Fence) bool {
+	ctx, cancel := context.WithTimeout(s.closing, maxDoubt)
+	defer cancel()
+	over := func() bool {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		return unknown.Over(ctx)
+	}
+	for fence.Extend(); ctx.Err() == nil && !over(); fence.Extend() {
+		s.sleep(250 * time.Millisecond)
+	}
+	return s.closing.Err() == nil
+}
+
+func (s *Store) invalidateAgain(names map[string]bool) {
+	for name := range names {
+		if t := s.byID[cache.TableOf(name)]; t != nil && t.InvalidateAgain > 0 {
+			s.evictAt(time.Now().Add(t.InvalidateAgain+evictionTick), t, name) // which rounds down
+		}
+	}
+}
+
+// Without its fence, a write to a table with a queue could overtake that.
+func skipsFence(t *schema.Table) bool {
+	return t.Consistency == schema.Eventual && t.Write != schema.Behind
+}
+
+func needsFence(t *schema.Table) bool {
+	return t.Consistency == schema.Strong || t.Write == schema.Behind
+}
+
+func anyNeedsFence(keys []schema.Key) bool {
+	return slices.ContainsFunc(keys, func(k schema.Key) bool { return needsFence(k.Mapping.Table) })
+}
+
+func errUnfenced(cause error) error {
+	return fmt.Errorf("%w, and the write changes a table with consistency: strong or write: behind", cause)
+}
