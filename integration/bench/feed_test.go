@@ -2,8 +2,6 @@ package bench
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -36,9 +34,7 @@ func BenchmarkFeed(b *testing.B) {
 		"ALTER TABLE items ADD PRIMARY KEY (id)", "VACUUM ANALYZE items")
 	redis := testserver.StartRedis(b)
 	file := fmt.Sprintf("database: %q\nredis: %s\nchanges: log\nmappings: [{key: 'item:{id}', table: items, value: v}]\n", db.URL, redis.URL)
-	install := harness.Command(b, "install", "--config", "mapping.yaml")
-	harness.Check(b, os.WriteFile(filepath.Join(install.Dir, "mapping.yaml"), []byte(file), 0o600))
-	harness.Succeed(b, install)
+	harness.Install(b, db.URL, redis.URL, file)
 	proxy := harness.Serve(b, db.URL, redis.URL, file)
 	testserver.Eventually(b, "the feed is followed", func() bool { return strings.Contains(proxy.Output(), "following the change feed") })
 	r := feedRig{b, db, proxy.Client()}

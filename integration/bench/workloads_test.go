@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/throughline/throughline/integration/harness"
 )
 
 // A workload is run by Throughline and by a peer in turn.
@@ -31,6 +33,8 @@ func (r *rig) workloads() []workload {
 	beside := func(run func() sample) func() sample { return func() sample { return r.reading(r.second, run) } }
 	plainGet := load{keys: hotKeys, pipeline: 16, requests: 500_000}
 	rows := load{keys: hotKeys, pipeline: 64, requests: 600_000}
+	update := func() sample { return r.pgbench("UPDATE counters SET n = n + 1 WHERE id = 1", 40) }
+	decr := load{command: "DECR stock:1", keys: 1, requests: 50_000}
 	lone := load{clients: 1, requests: 500}
 	return []workload{
 		{"Local hit", redis, 0.9, beside(get(r.proxy, 1, 100_000)), get(r.redis, 1, 100_000)},
@@ -40,7 +44,9 @@ func (r *rig) workloads() []workload {
 		{"Cold miss, pipeline 16", baseline, 4, r.misses(r.proxy), r.misses(r.baseline)},
 		{"SET", baseline, 1.5, r.sets(r.proxy, load{requests: 15_000}), r.sets(r.baseline, load{requests: 10_000})},
 		{"SET, pipeline 16", baseline, 4, r.sets(r.proxy, load{pipeline: 16, requests: 40_000}), r.sets(r.baseline, load{pipeline: 16, requests: 10_000})},
-		{"INCR of one row", "pgbench", 5, r.increments(30_000), func() sample { return r.pgbench("UPDATE counters SET n = n + 1 WHERE id = 1", 40) }},
+		{"INCR of one row", "pgbench", 5, r.increments(30_000), update},
+		{"Write-behind DECR of one row", "pgbench", 20, r.sales(decr), update},
+		{"Write-behind DECR of one row", redis, 0.5, r.sales(decr), func() sample { return r.benchmark(r.redis, decr) }},
 		{"Unmapped GET, pipeline 16", twemproxy, 1, r.plainHits(r.proxy, plainGet), r.plainHits(r.twemproxy, plainGet)},
 		{"Unmapped SET, pipeline 16", twemproxy, 1, r.plainSets(r.proxy), r.plainSets(r.twemproxy)},
 
@@ -110,6 +116,21 @@ func (r *rig) increments(requests int) func() sample {
 		r.db.Run("UPDATE counters SET n = 0")
 		defer r.db.Expect("SELECT n FROM counters", strconv.Itoa(requests))
 		return r.benchmark(r.proxy, load{command: "INCR counter:1", keys: 1, requests: requests})
+	}
+}
+
+// sales has a proxy of its own, as the others' figures are for a database with nothing installed.
+func (r *rig) sales(l load) func() sample {
+	const file = `mappings: [{key: "stock:{id}", table: stock, value: units, min: 0, write: behind}]`
+	return func() sample {
+		db := harness.PostgresOn(r.t, r.postgres, "CREATE TABLE stock (id int PRIMARY KEY, units int NOT NULL CHECK (units >= 0))",
+			fmt.Sprintf("INSERT INTO stock VALUES (1, %d)", l.requests))
+		harness.Install(r.t, db.URL, r.behind.URL, file)
+		p := harness.Serve(r.t, db.URL, r.behind.URL, file)
+		defer p.Kill()
+		defer db.Expect("SELECT units FROM stock", "0")
+		defer p.Client().Expect("CACHE SYNC", "OK")
+		return r.benchmark(r.attach(p.Process, p.Addr), l)
 	}
 }
 

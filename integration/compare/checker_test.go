@@ -106,7 +106,7 @@ func TestCheckerTellsStrategiesApart(t *testing.T) {
 			var want error
 			if slices.Contains(test.stale, c.name) {
 				want = history.ErrViolated
-			} else if !c.ours {
+			} else if !c.exact || c.name == "Throughline behind" { // whose writes have no commit to stop at
 				continue
 			}
 			t.Run(name+"/"+c.name, func(t *testing.T) {

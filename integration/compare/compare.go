@@ -24,12 +24,17 @@ var contenders = []contender{
 	byHand("No cache", func(a *app) strategy { return noCache{a} }),
 	throughline("fresh", "consistency: fresh"),
 	throughline("strong", "consistency: strong"),
+	throughline("refresh", "write: refresh"),
+	throughline("behind", "write: behind"),
+	throughline("eventual", "consistency: eventual"),
+	throughline("stale_for", "consistency: eventual, ttl: 200ms, stale_for: 1m"),
 }
 
 // A contender is one line of the comparison.
 type contender struct {
 	name  string
 	ours  bool
+	exact bool // it promises never to be stale
 	start func(testing.TB, servers) deployment
 }
 

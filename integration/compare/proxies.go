@@ -2,6 +2,7 @@ package compare
 
 import (
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -22,7 +23,11 @@ type proxies struct {
 // throughline is the contender whose mapping has these settings.
 func throughline(name, settings string) contender {
 	mapping := fmt.Sprintf(`mappings: [{key: "counter:{id}", table: counters, value: n, %s}]`, settings)
-	return contender{name: "Throughline " + name, ours: true, start: func(t testing.TB, s servers) deployment {
+	exact := !strings.Contains(settings, "eventual")
+	return contender{name: "Throughline " + name, ours: true, exact: exact, start: func(t testing.TB, s servers) deployment {
+		if strings.Contains(settings, "behind") {
+			harness.Install(t, s.databaseURLs[0], s.redisURL, mapping)
+		}
 		d := &proxies{t: t, writing: make(chan struct{})}
 		for i := range d.processes {
 			d.processes[i] = harness.Serve(t, s.databaseURLs[i], s.redisURL, mapping)

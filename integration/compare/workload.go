@@ -44,7 +44,7 @@ func (b bench) measure(c contender, w workload) result {
 	if w.crashes == 0 && r[failures] > 0 {
 		b.t.Errorf("%s: %v operations failed without a crash", c.name, r[failures])
 	}
-	if c.ours && r[staleReads] > 0 { // which a median could hide
+	if c.exact && r[staleReads] > 0 { // which a median could hide
 		b.t.Errorf("%s: %v stale reads in %+v", c.name, r[staleReads], w)
 	}
 	return r

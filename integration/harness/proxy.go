@@ -46,6 +46,14 @@ func Serve(t testing.TB, databaseURL, redisURL, mapping string) *Proxy {
 	return Start(t, ServeCommand(t, mapping, "--listen", addr, "--database", databaseURL, "--redis", redisURL))
 }
 
+// Install runs `throughline install` with a mapping file of this text.
+func Install(t testing.TB, databaseURL, redisURL, mapping string) {
+	t.Helper()
+	cmd := ServeCommand(t, mapping, "--database", databaseURL, "--redis", redisURL)
+	cmd.Args[1] = "install"
+	Succeed(t, cmd)
+}
+
 // Start runs a Command that serves, and waits until it listens.
 func Start(t testing.TB, cmd *exec.Cmd) *Proxy {
 	t.Helper()

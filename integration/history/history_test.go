@@ -31,6 +31,7 @@ func TestHistory(t *testing.T) {
 	}{
 		{"all-faults", setup{database: postgres, topology: oneRedis, policy: "consistency: strong", faults: allFaults}},
 		{"all-faults-mysql", setup{database: mysql, topology: oneRedis, policy: "consistency: strong", faults: allFaults}},
+		{"all-faults-refresh", setup{database: postgres, topology: oneRedis, policy: "consistency: strong, write: refresh", faults: allFaults}},
 		{"crashes-strong", setup{database: postgres, topology: oneRedis, policy: "consistency: strong", faults: crashes}},
 		{"crashes-fresh", setup{database: postgres, topology: oneRedis, policy: "consistency: fresh", faults: crashes}},
 	} {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"maps"
 	"strings"
-	"time"
 
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/schema"
@@ -93,7 +92,8 @@ func (f *Feed) keysOf(ctx context.Context, id string) (map[string]schema.Kind, e
 // transactions have ended, and then invalidates once more. The mark also outlives
 // a follower that dies before it has delivered.
 func (w *follower) watchCatalog(ctx context.Context, resuming bool) error {
-	defer func() { w.watched = time.Now() }()
+	w.watching.Lock()
+	defer w.watching.Unlock()
 	if err := w.readCatalog(ctx); err != nil {
 		return err
 	}

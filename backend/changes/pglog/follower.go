@@ -7,10 +7,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pglogrepl"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/throughline/throughline/backend/changes"
 )
@@ -25,35 +27,41 @@ const (
 // A follower delivers what a stream receives, while it holds the slot.
 type follower struct {
 	*Feed
-	deliver func([]changes.Event) error
-	stream  *stream
-	pid     uint32 // of the server process that holds the slot for it
-	catalog atomic.Pointer[catalog]
-	watched time.Time
+	receiver func([]changes.Event) error
+	stream   *stream
+	pid      uint32 // of the server process that holds the slot for it
+	catalog  atomic.Pointer[catalog]
 
-	delivered pglogrepl.LSN
+	delivering, watching sync.Mutex
+
+	delivered atomic.Uint64 // an LSN
 	// The slot never passes horizon, which is stored. One that is found beyond it
 	// was made anew or moved by someone else, and has skipped changes.
 	horizon pglogrepl.LSN
 	quiet   pglogrepl.LSN // the log's end after horizon was stored
 }
 
-func (w *follower) run(ctx context.Context) error {
+func (w *follower) deliver(events []changes.Event) error {
+	w.delivering.Lock()
+	defer w.delivering.Unlock()
+	return w.receiver(events)
+}
+
+func (w *follower) run(ctx context.Context, group *errgroup.Group) error {
 	if err := w.resume(ctx); err != nil {
 		return err
 	}
+	// Apart, as reading the catalog takes many times as long as an event.
+	group.Go(func() error { return w.keepWatch(ctx) })
 	for {
 		if err := w.forward(ctx, w.stream.take()); err != nil {
-			return err
-		}
-		if err := w.watchIfDue(ctx); err != nil {
 			return err
 		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-w.stream.arrived:
-		case <-time.After(time.Until(w.watched.Add(watchEvery))):
+		case <-time.After(watchEvery): // the log's end moves without events too
 		}
 	}
 }
@@ -74,18 +82,25 @@ func (w *follower) resume(ctx context.Context) error {
 	return w.deliver(nil)
 }
 
-func (w *follower) watchIfDue(ctx context.Context) error {
-	if time.Since(w.watched) < watchEvery {
-		return nil
-	}
-	// Storing the horizon moves the log's end, which is no reason to do it again.
-	if w.delivered > w.quiet {
-		if err := w.moveHorizon(ctx); err != nil {
+func (w *follower) keepWatch(ctx context.Context) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(watchEvery):
+		}
+		// Storing the horizon moves the log's end, which is no reason to do it again.
+		delivered := pglogrepl.LSN(w.delivered.Load())
+		if delivered > w.quiet {
+			if err := w.moveHorizon(ctx); err != nil {
+				return err
+			}
+		}
+		w.stream.confirmed.Store(uint64(min(delivered, w.horizon)))
+		if err := w.watchCatalog(ctx, false); err != nil {
 			return err
 		}
 	}
-	w.stream.confirmed.Store(uint64(min(w.delivered, w.horizon)))
-	return w.watchCatalog(ctx, false)
 }
 
 // unhurried keeps a write to the state table from waiting for a disk or a standby.
@@ -136,7 +151,7 @@ func (w *follower) forward(ctx context.Context, c commits) error {
 			return err
 		}
 	}
-	w.delivered = c.end
+	w.delivered.Store(uint64(c.end))
 	return nil
 }
 
@@ -157,9 +172,6 @@ func (w *follower) awaitVisible(ctx context.Context, xids []uint32) error {
 		}
 		if xids = slices.DeleteFunc(xids, s.sees); len(xids) > 0 {
 			time.Sleep(pause)
-			if err := w.watchIfDue(ctx); err != nil {
-				return err
-			}
 		}
 	}
 	return nil

@@ -82,7 +82,7 @@ func (f *Feed) Follow(ctx context.Context, deliver func([]changes.Event) error) 
 		return err
 	}
 	// The catalog comes first, as the stream needs to know which columns are keys.
-	w := &follower{Feed: f, deliver: deliver}
+	w := &follower{Feed: f, receiver: deliver}
 	if err := w.readCatalog(ctx); err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (f *Feed) Follow(ctx context.Context, deliver func([]changes.Event) error) 
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { _ = conn.Conn().Close() })()
 	group.Go(func() error { return w.stream.run(ctx) })
-	group.Go(func() error { return w.run(ctx) })
+	group.Go(func() error { return w.run(ctx, group) })
 	return group.Wait()
 }
 
