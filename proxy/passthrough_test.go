@@ -256,3 +256,28 @@ func TestOversizedReplyIsDropped(t *testing.T) {
 		GETDEL k => -UNKNOWN…
 		LLEN k => :0`)
 }
+
+func TestFlushSparesReservedKeysInEveryDatabase(t *testing.T) {
+	redis := testserver.StartRedis(t, "--databases", "3")
+	w, direct := dial(t, startWith(t, Options{Redis: redis.URL}).addr), dial(t, redis.Addr)
+	const own = schema.ReservedPrefix + "queue"
+	const fill = `EVAL "for i=1,3000 do redis.call('set',i,i) end" 0 => $-1`
+	for db := range 3 {
+		direct.play(fmt.Sprintf("SELECT %d => +OK\nSET %s 1 => +OK\n%s", db, own, fill))
+	}
+	w.exec("SELECT 7, FLUSHDB", "*2 -ERR DB index is out of range -ERR…")
+	w.play("SELECT 1 => +OK\nFLUSHDB => +OK\nKEYS * => *0\nSELECT 2 => +OK\nEXISTS 1 => :1\nSELECT 0 => +OK\nDBSIZE => :3000\nFLUSHALL => +OK")
+	w.exec("SELECT 7, RANDOMKEY", "*2 -ERR DB index is out of range $-1")
+	for db := range 3 {
+		direct.play(fmt.Sprintf("SELECT %d => +OK\nKEYS * => *1 $%d %s", db, len(own), own))
+	}
+}
+
+// Redis reads an option only up to a zero byte.
+func TestOptionsAreReadAsRedisDoes(t *testing.T) {
+	f, _ := startWithRedis(t)
+	dial(t, f.addr).play(`
+		GEORADIUS g 0 0 1 km "STORE\x00" s:1 => -ERR GEORADIUS is not…
+		XREAD "streams\x00x" ` + schema.ReservedPrefix + `x 0 => -ERR keys and channels…
+		SORT l "GET\x00" * => -ERR the pattern…`)
+}

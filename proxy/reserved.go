@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed" // the scripts
 	"slices"
 	"strconv"
@@ -66,7 +67,8 @@ func (c *conn) screen(req *request) error {
 	case "keys", "pubsub|channels", "pubsub|shardchannels":
 		req.listing = nameList
 	case "dbsize", "randomkey":
-		if script := map[string]string{"dbsize": dbsizeScript, "randomkey": randomKeyScript}[name]; c.database() == c.server.home() {
+		if c.multi.open || c.client.db == c.server.home() { // a queued SELECT may yet fail
+			script := map[string]string{"dbsize": dbsizeScript, "randomkey": randomKeyScript}[name]
 			req.plain = passthrough.Args("EVAL", script, "0", schema.ReservedPrefix)
 		}
 	case "publish", "spublish":
@@ -89,9 +91,9 @@ func refuseReserved(names [][]byte) error {
 // screenSort checks the patterns of BY and GET, in which a member replaces the first star.
 func (c *conn) screenSort(options [][]byte) error {
 	for i := 0; i+1 < len(options); i++ {
-		if is(options[i], "store") {
+		if passthrough.IsOption(options[i], "store") {
 			i++
-		} else if is(options[i], "by") || is(options[i], "get") {
+		} else if passthrough.IsOption(options[i], "by") || passthrough.IsOption(options[i], "get") {
 			i++
 			before, after, starred := bytes.Cut(options[i], []byte("*"))
 			after, _, _ = bytes.Cut(after, []byte("->"))
@@ -113,10 +115,8 @@ func (c *conn) routeKeyless(req *request) {
 	case c.server.redis == nil:
 	case name == "scan" && scannedMapping(c.server.schema, req.args) == nil:
 		req.plain, req.listing, req.route = req.args, scanPage, relaying
-	case name == "flushdb" && c.database() != c.server.home():
-		req.plain, req.route = req.args, relaying
 	case (name == "flushdb" || name == "flushall") && c.multi.open && validFlush(req.args):
-		req.plain, req.route = c.flushStep(req, "0", -1), relaying
+		req.plain, req.route = c.flushStep(req, "", -1), relaying
 	}
 }
 
@@ -132,10 +132,15 @@ func validFlush(args [][]byte) bool {
 	return len(args) == 1 || len(args) == 2 && (is(args[1], "sync") || is(args[1], "async"))
 }
 
-// flushStep is the command that flushes so many pages, or all for -1.
-func (c *conn) flushStep(req *request, cursor string, pages int) [][]byte {
-	return passthrough.Args("EVAL", flushScript, "0", schema.ReservedPrefix, strconv.FormatInt(c.server.home(), 10),
-		strings.TrimPrefix(req.command.name, "flush"), cursor, strconv.Itoa(pages))
+// flushStep is the command that flushes so many pages, or all for -1, from
+// the place that the last step returned, or else from the start.
+func (c *conn) flushStep(req *request, place string, pages int) [][]byte {
+	scope, first := "all", int64(0)
+	if req.command.name == "flushdb" {
+		scope, first = "db", c.database()
+	}
+	place = cmp.Or(place, strconv.FormatInt(first, 10)+" 0")
+	return passthrough.Args("EVAL", flushScript, "0", schema.ReservedPrefix, scope, place, strconv.Itoa(pages))
 }
 
 // flushPlain goes page by page, so that Redis stays free for the cache's traffic.
@@ -146,10 +151,10 @@ func flushPlain(c *call) error {
 	if c.conn.server.redis == nil {
 		return c.done(nil)
 	}
-	for cursor := "0"; ; {
-		reply, err := c.conn.ask(c.conn.flushStep(&c.request, cursor, 1), true)
+	for place := ""; ; {
+		reply, err := c.conn.ask(c.conn.flushStep(&c.request, place, 1), true)
 		switch {
-		case cursor != "0" && (err != nil || reply.IsError()):
+		case place != "" && (err != nil || reply.IsError()):
 			return replyError("UNKNOWN Redis failed after some of the keys were deleted")
 		case err != nil:
 			return err
@@ -157,6 +162,6 @@ func flushPlain(c *call) error {
 			c.Buf = append(c.Buf, reply...)
 			return nil
 		}
-		cursor = string(reply.Text())
+		place = string(reply.Text())
 	}
 }

@@ -40,6 +40,8 @@ func (c *conn) transact(queue []request, w *watchlist) ([]passthrough.Reply, err
 	for i, req := range queue {
 		if req.plain != nil {
 			rows[i] = req.merge(rows[i], plain[i])
+		} else if plain[i].IsError() { // a SELECT of a database that Redis lacks
+			rows[i] = plain[i]
 		} else if !req.onRows() {
 			out := resp.Writer{RESP3: c.out.RESP3}
 			if err := c.checkReplies(size); err != nil && req.name() != "select" {
@@ -140,6 +142,7 @@ func (c *conn) transactPlain(queue []request, w *watchlist, replies []passthroug
 	places, selected := map[int]int{}, false // from a place in EXEC's reply to one in the queue
 	for i, req := range queue {
 		if _, selects := req.selects(); selects {
+			places[b.Len()-1] = i
 			b.Add(req.args)
 			selected = true
 		} else if req.plain != nil {

@@ -1,21 +1,21 @@
--- Deletes every key of the home database but the reserved ones. With "all" it
--- also flushes the other databases. After so many pages it returns the cursor
--- to go on from; when it is done, OK.
-local prefix, home, scope, cursor, pages = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4], tonumber(ARGV[5])
-if scope == 'all' and cursor == '0' then
-  local db = 0
-  while not redis.pcall('SELECT', db).err do
-    if db ~= home then redis.call('FLUSHDB', 'ASYNC') end
-    db = db + 1
-  end
-end
-redis.call('SELECT', home)
+-- Deletes every key of a database but the reserved ones, and with "all" those of
+-- the later databases too. No database is flushed whole: any may be the home of
+-- a proxy. After so many pages it returns the place to go on from; when it is
+-- done, OK.
+local prefix, scope, pages = ARGV[1], ARGV[2], tonumber(ARGV[4])
+local db, cursor = ARGV[3]:match('(%d+) (%d+)')
+redis.call('SELECT', db)
 repeat
   local page = redis.call('SCAN', cursor, 'COUNT', 1000)
   for _, key in ipairs(page[2]) do
     if key:sub(1, #prefix) ~= prefix then redis.call('UNLINK', key) end
   end
-  cursor, pages = page[1], pages - 1
-  if cursor == '0' then return redis.status_reply('OK') end
+  cursor = page[1]
+  if cursor ~= '0' then
+    pages = pages - 1
+  else
+    db = db + 1
+    if scope ~= 'all' or redis.pcall('SELECT', db).err then return redis.status_reply('OK') end
+  end
 until pages == 0
-return cursor
+return db .. ' ' .. cursor

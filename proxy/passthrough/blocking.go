@@ -1,7 +1,6 @@
 package passthrough
 
 import (
-	"bytes"
 	"slices"
 	"strconv"
 	"time"
@@ -19,7 +18,7 @@ func (cmd *Command) Blocks(args [][]byte) (patience time.Duration, blocks bool) 
 	case "blmpop", "bzmpop":
 		timeout = args[1]
 	case "xread", "xreadgroup":
-		isBlock := func(arg []byte) bool { return bytes.EqualFold(arg, []byte("block")) }
+		isBlock := func(arg []byte) bool { return IsOption(arg, "block") }
 		at := slices.IndexFunc(args[:len(args)-1], isBlock)
 		if at < 0 {
 			return 0, false

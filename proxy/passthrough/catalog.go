@@ -118,7 +118,7 @@ func (cmd *Command) Accepts(n int) bool { return n == cmd.arity || cmd.arity < 0
 // A keySpec finds some of a command's keys. The zero keySpec finds none.
 type keySpec struct {
 	index   int    // where the keys begin, or the search for keyword does
-	keyword []byte // precedes the keys
+	keyword string // precedes the keys
 
 	last  int // relative to the beginning, or if negative to the end
 	limit int // only this fraction of the rest are keys
@@ -134,7 +134,7 @@ func parseKeySpecs(list Reply) []keySpec {
 		begin, find := entry.field("begin_search").field("spec"), entry.field("find_keys").field("spec")
 		number := func(r Reply, name string) int { return int(r.field(name).Int()) }
 		spec := keySpec{
-			index: number(begin, "index") + number(begin, "startfrom"), keyword: begin.field("keyword").Text(),
+			index: number(begin, "index") + number(begin, "startfrom"), keyword: string(begin.field("keyword").Text()),
 			last: number(find, "lastkey"), limit: number(find, "limit"), step: number(find, "keystep"),
 			counted: find.field("keynumidx") != nil, countAt: number(find, "keynumidx"), first: number(find, "firstkey"),
 		}
@@ -146,6 +146,13 @@ func parseKeySpecs(list Reply) []keySpec {
 	return specs
 }
 
+// IsOption reports whether Redis takes arg for the option. It ignores letter
+// case, and all that follows a zero byte.
+func IsOption(arg []byte, option string) bool {
+	n := len(option)
+	return (len(arg) == n || len(arg) > n && arg[n] == 0) && strings.EqualFold(string(arg[:n]), option)
+}
+
 // appendKeys returns every argument that Redis could take for a key. If the keyword
 // is repeated, that is all that follow: Redis reports the first STORE and obeys the last.
 func (s *keySpec) appendKeys(keys, args [][]byte) [][]byte {
@@ -153,8 +160,8 @@ func (s *keySpec) appendKeys(keys, args [][]byte) [][]byte {
 	if s.step <= 0 || first >= len(args) {
 		return keys
 	}
-	if s.keyword != nil {
-		isKeyword := func(arg []byte) bool { return bytes.EqualFold(arg, s.keyword) }
+	if s.keyword != "" {
+		isKeyword := func(arg []byte) bool { return IsOption(arg, s.keyword) }
 		at := slices.IndexFunc(args[first:], isKeyword)
 		if at < 0 {
 			return keys
