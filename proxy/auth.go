@@ -139,7 +139,7 @@ func reachesAnyKey(name string) bool {
 		"eval", "eval_ro", "evalsha", "evalsha_ro", "script", "fcall", "fcall_ro", "function", "slowlog", "psubscribe":
 		return true
 	}
-	return name == "cache|flush"
+	return name == "cache|flush" || name == "cache|preload"
 }
 
 // permitArguments refuses a user with keys what tells of other keys only with

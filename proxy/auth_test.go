@@ -77,7 +77,7 @@ func TestRights(t *testing.T) {
 		DEL s:theirs => -NOPERM…
 		EXEC => -EXECABORT…`)
 
-	both := []string{"FLUSHALL", "FLUSHDB", "CACHE FLUSH", "CACHE EVICT s:theirs", "DEL theirs", "GETDEL s:theirs", "RENAME mine:a theirs",
+	both := []string{"FLUSHALL", "FLUSHDB", "CACHE FLUSH", "CACHE PRELOAD users", "CACHE EVICT s:theirs", "DEL theirs", "GETDEL s:theirs", "RENAME mine:a theirs",
 		"EVAL return 0", "FCALL f 0", "FUNCTION FLUSH", "SORT mine:l STORE theirs", "BLPOP theirs 1", "COPY theirs mine:b"}
 	for login, commands := range map[string][]string{
 		"reader r": append([]string{"PUBLISH news x"}, both...),
