@@ -87,6 +87,9 @@ func (t *tracker) read(names []string, keys []schema.Key) []backend.Result {
 	}
 	rows := make([]backend.Result, len(keys))
 	for i, w := range store.Track(keys, func(i int) { t.outdated(names[i], fresh[i]) }) {
+		if w.Err != nil { // the watch may not have reached the row, so later reads cannot rely on it
+			t.outdated(names[i], fresh[i])
+		}
 		t.mu.Lock()
 		held, ok := t.copies.Peek(names[i])
 		t.mu.Unlock()

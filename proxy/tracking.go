@@ -114,7 +114,7 @@ func (c *conn) startTracking(mode trackingMode, redirect int64) (err error) {
 		c.holding = true
 	}
 	t := c.tracker
-	if t.link != nil {
+	if t.link != nil && !t.link.Lost() && !t.notices.Lost() { // otherwise connect applies the mode
 		if err := t.enable(mode); err != nil {
 			return relayError(err, false)
 		}

@@ -82,7 +82,7 @@ func TestLostTrackingFlushes(t *testing.T) {
 	w.expect("_")
 	redis.Kill()
 	w.expect(">2 $10 invalidate _")
-	w.play("PING => +PONG")
+	w.play("PING => +PONG\nCLIENT TRACKING ON NOLOOP => +OK")
 }
 
 func TestTrackedKeysAreBounded(t *testing.T) {
@@ -117,4 +117,19 @@ func TestClientCacheFollowsWrites(t *testing.T) {
 		}
 		writing.Wait()
 	}
+}
+
+func TestFailedReadLeavesNoWatch(t *testing.T) {
+	f := start(t)
+	w := dialTracking(t, f.addr, "")
+	_, err := f.sql.Exec("ALTER TABLE strings RENAME TO away")
+	check(t, err)
+	w.play("GET s:1 => -…")
+	w.expect(invalidation("s:1"))
+	_, err = f.sql.Exec("ALTER TABLE away RENAME TO strings")
+	check(t, err)
+	w.send("GET s:1\n")
+	w.expect("_")
+	dial(t, f.addr).play("SET s:1 a => +OK")
+	w.expect(invalidation("s:1"))
 }
