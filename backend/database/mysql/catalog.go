@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -182,10 +183,11 @@ func (t *table) assemble(described *schema.Table, attributes []attribute, indexe
 var triggerGrant = regexp.MustCompile(`^GRANT (?:ALL PRIVILEGES|.*\bTRIGGER\b.*?) ON (.+?) TO `)
 
 // mayHaveTriggers assumes the worst where triggers are hidden: MySQL shows them
-// only to users with the TRIGGER privilege, MariaDB to all who may write.
+// only to users with the TRIGGER privilege, MariaDB to all who may write. The
+// proxy's own tables are taken to have none.
 func (db *DB) mayHaveTriggers(ctx context.Context, r relation) (bool, error) {
 	var seen bool
-	if err := db.pool.GetContext(ctx, &seen, triggersSQL, r.Namespace, r.Name); err != nil || seen || db.mariaDB {
+	if err := db.pool.GetContext(ctx, &seen, triggersSQL, r.Namespace, r.Name); err != nil || seen || db.mariaDB || strings.HasPrefix(r.Name, install.Prefix) {
 		return seen, err
 	}
 	var grants []string

@@ -35,7 +35,8 @@ func Config(address string) (*mysql.Config, error) {
 // parseURL's errors repeat nothing of address, which may hold a password.
 func parseURL(address string) (config *mysql.Config, server string, err error) {
 	u, err := url.Parse(address)
-	if err != nil || len(u.Path) < 2 || u.User == nil && strings.Contains(u.Path, "@") {
+	// A late @ means that a part of the password would be taken for the host.
+	if err != nil || len(u.Path) < 2 || strings.Contains(u.EscapedPath()+u.Fragment, "@") {
 		return nil, "", errors.New("the database URL is malformed: write mysql://user:password@host:port/name, and percent-encode special characters")
 	}
 	options, err := url.ParseQuery(u.RawQuery)

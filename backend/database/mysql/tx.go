@@ -1,6 +1,7 @@
 package mysql
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/jmoiron/sqlx"
@@ -73,7 +75,10 @@ func (x *tx) run(ctx context.Context, s *statement, send func(context.Context) e
 		ctx, cancel = context.WithTimeoutCause(ctx, x.lockWait+time.Duration(len(s.args))*workPerParam, database.ErrLocked)
 		defer cancel()
 	}
-	err := send(ctx)
+	err := x.alignEscaping(ctx, s)
+	if err == nil {
+		err = send(ctx)
+	}
 	switch {
 	case err == nil:
 		return nil
@@ -87,6 +92,22 @@ func (x *tx) run(ctx context.Context, s *statement, send func(context.Context) e
 		return database.ErrLocked
 	}
 	return database.Unavailable(ctx.Err())
+}
+
+// alignEscaping makes the driver escape backslashes as the server will read them.
+// The driver goes by a flag in the latest reply. After a trigger that sets
+// NO_BACKSLASH_ESCAPES, MariaDB restores the mode but leaves the flag on.
+func (x *tx) alignEscaping(ctx context.Context, s *statement) (err error) {
+	if slices.ContainsFunc(s.args, hasBackslash) {
+		_, err = x.conn.ExecContext(ctx, "SET sql_mode = @@sql_mode")
+	}
+	return err
+}
+
+func hasBackslash(arg any) bool {
+	text, _ := arg.(string)
+	raw, _ := arg.([]byte)
+	return strings.Contains(text, `\`) || bytes.Contains(raw, []byte(`\`))
 }
 
 // kill ends a session that was left in mid-statement, which would otherwise keep
