@@ -24,6 +24,10 @@ type Event struct {
 // of invalidating more.
 type Image map[string]schema.Value
 
+// MaxValue is the length in bytes past which a feed leaves a value out of an
+// Image, which bounds the size of a Batch.
+const MaxValue = 4096
+
 // ErrFollowed is returned by a Feed that another proxy is following.
 var ErrFollowed = errors.New("another proxy follows the feed")
 

@@ -10,6 +10,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/install"
 )
 
 // Check implements install.Part.
@@ -49,18 +50,15 @@ func (s *session) checkSettings() error {
 
 // checkAccess tries what the feed does, as privileges may come through roles.
 func (f *Feed) checkAccess(ctx context.Context, s *session, installed bool) error {
-	me, err := s.query("SELECT CURRENT_USER()")
+	me, err := install.Grantee(ctx, f.db)
 	if err != nil {
 		return err
 	}
-	at := strings.LastIndex(me[0][0], "@")
-	quote := database.MySQL.Quote
 	var problems []error
 	need := func(err error, privileges, on string) {
 		if refused(err, mysql.ER_SPECIFIC_ACCESS_DENIED_ERROR) || refused(err, mysql.ER_ACCESS_DENIED_ERROR) ||
 			refused(err, mysql.ER_TABLEACCESS_DENIED_ERROR) || refused(err, mysql.ER_COLUMNACCESS_DENIED_ERROR) {
-			err = fmt.Errorf("`changes: log` lacks a privilege; run: GRANT %s ON %s TO %s@%s;",
-				privileges, on, quote(me[0][0][:at]), quote(me[0][0][at+1:]))
+			err = fmt.Errorf("`changes: log` lacks a privilege; run: GRANT %s ON %s TO %s;", privileges, on, me)
 		}
 		problems = append(problems, err)
 	}
@@ -76,7 +74,7 @@ func (f *Feed) checkAccess(ctx context.Context, s *session, installed bool) erro
 	need(err, "REPLICATION SLAVE", "*.*")
 	if installed {
 		_, err = s.query("EXPLAIN " + saveStatement + "SELECT * FROM " + positionTable + " WHERE 0 ON DUPLICATE KEY UPDATE writes = 0")
-		need(err, "SELECT, INSERT, UPDATE", quote(s.account.database)+"."+positionTable)
+		need(err, "SELECT, INSERT, UPDATE", database.MySQL.Quote(s.account.database)+"."+positionTable)
 	}
 	for _, row := range status {
 		only, ignored := row[2], row[3]

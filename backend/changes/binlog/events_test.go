@@ -98,6 +98,14 @@ func TestKeys(t *testing.T) {
 	}
 }
 
+func TestALongKeyIsLeftOut(t *testing.T) {
+	f := setUp(t, testserver.SharedMySQL(t), "CREATE TABLE pages (id int PRIMARY KEY, url varchar(9000), UNIQUE (url(99)))").start()
+	f.exec("INSERT INTO pages VALUES (1, REPEAT('a', 4096)), (2, REPEAT('b', 4097))")
+	if events := f.drain(); len(events) != 2 || len(events[0].After) != 2 || len(events[1].After) != 1 {
+		t.Errorf("got %.9v", events)
+	}
+}
+
 func TestLargeAndCompressedTransactions(t *testing.T) {
 	f := setUp(t, testserver.StartMySQL(t), users).start()
 	f.exec(f.pick("SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10", "SET binlog_transaction_compression = ON"),

@@ -74,7 +74,7 @@ func (t *table) image(e *replication.RowsEvent, i int, before changes.Image) cha
 		case logged == nil:
 			image[c.name] = schema.Value{}
 		default:
-			if text, sure := c.spell(logged); sure {
+			if text, sure := c.spell(logged); sure && len(text) <= changes.MaxValue {
 				image[c.name] = schema.ValueOf(strings.Clone(text)) // or it would keep the whole event alive
 			}
 		}

@@ -14,9 +14,6 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// maxValue is the longest value that an image holds, which bounds a batch's size.
-const maxValue = 4096
-
 type relation struct {
 	oid     string
 	columns []*pglogrepl.RelationMessageColumn
@@ -74,7 +71,7 @@ func (r relation) image(tuple *pglogrepl.TupleData, whole bool, keys map[string]
 		case !isKey || !whole && c.Flags&1 == 0:
 		case v.DataType == pglogrepl.TupleDataTypeNull:
 			image[c.Name] = schema.Null
-		case v.DataType == pglogrepl.TupleDataTypeText && len(v.Data) <= maxValue: // not an unchanged TOAST value
+		case v.DataType == pglogrepl.TupleDataTypeText && len(v.Data) <= changes.MaxValue: // not an unchanged TOAST value
 			if text, sure := spell(kind, string(v.Data)); sure {
 				image[c.Name] = schema.ValueOf(text)
 			}

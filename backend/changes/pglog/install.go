@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -24,6 +25,9 @@ type status struct {
 }
 
 func (f *Feed) readStatus(ctx context.Context) (s status, err error) {
+	if err := install.NeedPostgres(ctx, f.db, 13, "changes: log"); err != nil {
+		return s, err
+	}
 	complete, err := f.value(ctx, `SELECT (pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot)::text
 		FROM pg_publication WHERE pubname = $1`, publication)
 	if err != nil {

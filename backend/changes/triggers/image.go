@@ -14,9 +14,6 @@ import (
 // In the outbox an image is a list of "name=value," or, for NULL, "name,". Both
 // are in hex, which every database can write whatever its character sets are.
 
-// maxValue is the length in bytes past which a value is left out of an image.
-const maxValue = 4096
-
 // A speller returns SQL for the hex of a value's text as the database layer
 // gives it. The SQL is NULL, or empty for the whole column, where that is unsure.
 type speller func(c *schema.Column, ref string) string

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
 )
@@ -150,7 +151,7 @@ func spellMySQL(c *schema.Column, ref string) string {
 	default:
 		return ""
 	}
-	return fmt.Sprintf("IF(LENGTH(%s) > %d, NULL, HEX(%[1]s))", text, maxValue)
+	return fmt.Sprintf("IF(LENGTH(%s) > %d, NULL, HEX(%[1]s))", text, changes.MaxValue)
 }
 
 func (m mysql) present(ctx context.Context) (present []trigger, err error) {

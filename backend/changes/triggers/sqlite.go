@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 
+	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
 )
@@ -81,7 +82,7 @@ func (s sqlite) collisions(ctx context.Context, t *schema.Table) (conditions []s
 func spellSQLite(c *schema.Column, ref string) string {
 	switch c.Kind {
 	case schema.Int, schema.Text, schema.Bytes, schema.Other:
-		return fmt.Sprintf("CASE WHEN typeof(%s) <> 'real' AND length(%[1]s) <= %d AND hex('a') = '61' THEN hex(%[1]s) END", ref, maxValue)
+		return fmt.Sprintf("CASE WHEN typeof(%s) <> 'real' AND length(%[1]s) <= %d AND hex('a') = '61' THEN hex(%[1]s) END", ref, changes.MaxValue)
 	default:
 		return ""
 	}

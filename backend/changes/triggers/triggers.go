@@ -100,6 +100,9 @@ func namePrefix(source string) string { return install.Prefix + digest(source) +
 type difference struct{ missing, outdated, kept []trigger }
 
 func (f *Feed) compare(ctx context.Context, ids ...string) (d difference, err error) {
+	if err := install.NeedPostgres(ctx, f.db, 14, "changes: triggers"); err != nil {
+		return d, err
+	}
 	if d.kept, err = f.dialect.present(ctx); err != nil {
 		return d, err
 	}
@@ -209,14 +212,9 @@ func (f *Feed) checkRights(ctx context.Context) (problems error) {
 	if f.db.Dialect() == database.SQLite {
 		return nil
 	}
-	user, err := f.db.Query(ctx, "SELECT current_user")
+	grantee, err := install.Grantee(ctx, f.db)
 	if err != nil {
 		return err
-	}
-	grantee := database.Quote(user[0].At(0).Text)
-	if account := user[0].At(0).Text; f.db.Dialect() == database.MySQL {
-		at := strings.LastIndex(account, "@")
-		grantee = database.MySQL.Quote(account[:at]) + "@" + database.MySQL.Quote(account[at+1:])
 	}
 	for _, table := range []string{outboxTable, watchedTable, followerTable} {
 		for _, probe := range []string{"DELETE FROM %s", "UPDATE %s SET format_1 = format_1", "INSERT INTO %[1]s SELECT * FROM %[1]s"} {

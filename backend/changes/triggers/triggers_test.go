@@ -1,6 +1,7 @@
 package triggers
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/url"
@@ -9,10 +10,12 @@ import (
 	"testing"
 
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/changes/pglog"
 	"github.com/throughline/throughline/backend/database"
 	postgresdb "github.com/throughline/throughline/backend/database/postgres"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/internal/testserver"
+	"github.com/throughline/throughline/schema"
 )
 
 func TestRowEvents(t *testing.T) {
@@ -284,4 +287,31 @@ func TestInstallGivesWayToALongTransaction(t *testing.T) {
 		r.ok(long.Commit())
 		r.install("users")
 	}, database.Postgres, database.MySQL)
+}
+
+// An older is a Postgres that gives another version.
+type older struct {
+	database.DB
+	number string
+}
+
+func (o older) Query(ctx context.Context, statement string, args ...string) ([]schema.Row, error) {
+	return o.DB.Query(ctx, strings.ReplaceAll(statement, "current_setting('server_version_num')", o.number), args...)
+}
+
+func TestAnOldPostgresIsNamed(t *testing.T) {
+	each(t, func(r *rig) {
+		tables := []*schema.Table{r.table("users")}
+		for want, feed := range map[string]install.Part{
+			"needs Postgres 14 or later, and the server is version 13": New(older{r.db, "130009"}, r.url, tables),
+			"needs Postgres 13 or later, and the server is version 12": pglog.New(older{r.db, "120017"}, r.url, tables),
+		} {
+			_, err := feed.Install(r.Context())
+			for _, err := range []error{err, feed.Check(r.Context())} {
+				if err == nil || !strings.Contains(err.Error(), want) {
+					r.Errorf("got %v, want %q", err, want)
+				}
+			}
+		}
+	}, database.Postgres)
 }
