@@ -93,6 +93,25 @@ func TestQueuedWritesAreReadBackEverywhere(t *testing.T) {
 	w.want("SELECT string_agg(name || stock, ' ' ORDER BY id) FROM items", "B15 C5")
 }
 
+func TestQueuedSetOfAnUncachedRow(t *testing.T) {
+	w := newQueueWorld(t)
+	a, b := w.node(items), w.node(items)
+	resume := w.stallFlushes()
+	finish := b.db.afterLoad.hold(func() { _, _ = b.get("name:1") })
+	a.set("name:1", "B")
+	if q := a.Stats().Queries; q != 0 {
+		t.Errorf("the SET made %d queries", q)
+	}
+	finish()
+	b.want("name:1", "B")
+	b.want("stock:1", "10")
+	b.must(b.adding("stock:1", -1))
+	a.want("stock:1", "9")
+	resume()
+	a.sync()
+	w.want("SELECT name || stock FROM items", "B9")
+}
+
 func TestTypesAreCheckedBeforeTheAcknowledgement(t *testing.T) {
 	n := newQueueWorld(t).node(items)
 	for key, value := range map[string]string{"name:1": "far too long", "stock:1": "x", "price:1": "1000000", "name:2": "a\x00"} {
@@ -186,6 +205,8 @@ func TestWritesGoOnWithoutTheDatabase(t *testing.T) {
 	for range 20 {
 		n.must(n.adding("stock:1", 1))
 	}
+	n.must(n.setting("name:2", "first"), n.setting("price:2", "2"))
+	n.set("name:2", "cold")
 	n.want("stock:1", "31")
 	if cold, sync := n.try(n.adding("stock:2", 1)), n.Sync(); !errors.Is(cold, ErrTryAgain) || !errors.Is(sync, ErrTryAgain) {
 		t.Errorf("a write of an uncached row gave %v, and Sync %v", cold, sync)
@@ -193,7 +214,8 @@ func TestWritesGoOnWithoutTheDatabase(t *testing.T) {
 	link.Restore()
 	link.DropReplyTo("COMMIT\x00")
 	n.sync()
-	w.want("SELECT stock FROM items", "31")
+	w.want("SELECT stock FROM items WHERE id = 1", "31")
+	w.want("SELECT name || price FROM items WHERE id = 2", "cold2.00")
 }
 
 func TestSaleNeverOversells(t *testing.T) {

@@ -11,24 +11,34 @@ import (
 // like that, its rows are assumed to exist instead of being locked first, which
 // saves a statement. The UPDATE then tells which of them to insert.
 
-func (tx *Tx) canAssume(w *Write) bool {
+func canAssume(w *Write) bool {
 	return w.Blind && !slices.ContainsFunc(w.Keys, func(key schema.Key) bool {
-		m := key.Mapping
-		return key.Err != nil || !tx.indexes[m.Index].direct || m.Table.Triggers || m.Table.Expiry != nil || m.Table.Write == schema.Behind ||
-			m.Value == nil || !m.Value.Plain || m.Value.Bounds != schema.Bounds{}
+		return !overwritable(key) || !key.Mapping.Value.Plain || key.Mapping.Table.Triggers || writesBehind(key)
 	})
+}
+
+// overwritable reports whether the proxy has no rule that needs the key's old row.
+func overwritable(key schema.Key) bool {
+	m := key.Mapping
+	return key.Err == nil && m.Index == m.Table.Primary && m.Index.Exact() && m.Table.Expiry == nil &&
+		m.Value != nil && m.Value.Bounds == schema.Bounds{}
 }
 
 // assume takes the place of lock.
 func (tx *Tx) assume(keys []schema.Key) {
 	for _, key := range keys {
-		x := tx.indexes[key.Mapping.Index]
-		values := make([]schema.Value, len(x.Table.Columns))
-		for i, c := range x.Columns {
-			values[c.Pos] = schema.Row(key.ID).At(i)
-		}
-		tx.rows[x.name(schema.Row(key.ID))] = &stagedRow{index: x, stored: schema.NewRow(values...), assumed: true}
+		x, id := tx.indexes[key.Mapping.Index], schema.Row(key.ID)
+		tx.rows[x.name(id)] = &stagedRow{index: x, stored: x.bareRow(id), assumed: true}
 	}
+}
+
+// bareRow returns a row that has only this key.
+func (x *index) bareRow(key schema.Row) schema.Row {
+	values := make([]schema.Value, len(x.Table.Columns))
+	for i, c := range x.Columns {
+		values[c.Pos] = key.At(i)
+	}
+	return schema.NewRow(values...)
 }
 
 // byKey orders assumed rows as Lock would for the usual keys, since the UPDATE locks them.

@@ -30,6 +30,10 @@ type pinning struct {
 	records []behind.Record
 	open    bool // the last record is the current Write's
 	until   time.Time
+
+	// Plain SETs need no row, so they do not wait for the database to load one.
+	blind  bool
+	unseen map[string][]*schema.Column // the rows that they went without, and the columns known
 }
 
 // A writer numbers the records of one group at a time.
@@ -50,9 +54,13 @@ func (s *Store) enqueue(ctx context.Context, writes []*Write) error {
 	if soon := time.Now().Add(s.lockWait(writes)); soon.Before(until) {
 		until = soon
 	}
+	blind := !slices.ContainsFunc(writes, needsRows)
 	for tries := 1; ; tries++ {
 		tx := newTx(ctx, s, nil)
-		tx.pins = &pinning{read: map[string]*cache.Entry{}, changed: map[string]*stagedRow{}, until: until}
+		tx.pins = &pinning{
+			read: map[string]*cache.Entry{}, changed: map[string]*stagedRow{}, until: until,
+			blind: blind, unseen: map[string][]*schema.Column{},
+		}
 		err := tx.run(writes)
 		if err == nil {
 			err = s.pin(tx.pins)
@@ -68,6 +76,29 @@ func (s *Store) enqueue(ctx context.Context, writes []*Write) error {
 			time.Sleep(rand.N(2 * time.Millisecond))
 		}
 	}
+}
+
+func needsRows(w *Write) bool {
+	return !w.Blind || slices.ContainsFunc(w.Keys, func(key schema.Key) bool {
+		m := key.Mapping
+		return !overwritable(key) || m.Value.Generated ||
+			slices.ContainsFunc(m.Table.Indexes(), func(x *schema.Index) bool { return slices.Contains(x.Columns, m.Value) })
+	})
+}
+
+// fetch reads entries of x's rows, or makes do with their keys.
+func (p *pinning) fetch(x *index, entries []*cache.Entry) error {
+	if !p.blind {
+		x.store.cache.Read(entries, p.until)
+		return nil
+	}
+	answered, err := x.store.queue.Glance(entries)
+	for i, ok := range answered {
+		if e := entries[i]; !ok {
+			e.Value, p.unseen[e.Name] = string(x.bareRow(e.Key)), slices.Clone(x.Columns)
+		}
+	}
+	return err
 }
 
 // rows takes the place of locking.
@@ -94,7 +125,9 @@ func (p *pinning) rows(x *index, ids []schema.Row) ([]schema.Row, error) {
 			e.Shared, p.read[e.Name], unread = true, e, append(unread, e)
 		}
 	}
-	x.store.cache.Read(unread, p.until)
+	if err := p.fetch(x, unread); err != nil {
+		return nil, err
+	}
 
 	rows := make([]schema.Row, len(ids))
 	for i, primary := range primaries {
@@ -104,7 +137,7 @@ func (p *pinning) rows(x *index, ids []schema.Row) ([]schema.Row, error) {
 			continue
 		case e.Err != nil:
 			return nil, fmt.Errorf("the row is not cached: %w", e.Err)
-		case e.Stored == "", !x.direct && x.Key(schema.Row(e.Value)) != x.Key(found[i].Row):
+		case e.Stored == "" && !p.blind, !x.direct && x.Key(schema.Row(e.Value)) != x.Key(found[i].Row):
 			return nil, cache.ErrChanged
 		}
 		rows[i] = schema.Row(e.Value)
@@ -158,6 +191,11 @@ func (p *pinning) stage(r *stagedRow, c change, fields []schema.Field) error {
 	record := &p.records[len(p.records)-1]
 	record.Changes = append(record.Changes, queued)
 	r.stored, p.changed[name] = after, r
+	for _, f := range fields {
+		if known := p.unseen[name]; known != nil && !slices.Contains(known, f.Column) {
+			p.unseen[name] = append(known, f.Column)
+		}
+	}
 	return nil
 }
 
@@ -170,7 +208,8 @@ func (s *Store) pin(p *pinning) error {
 	for name, e := range p.read {
 		swap := cache.Swap{Name: name, Stored: e.Stored}
 		if r := p.changed[name]; r != nil {
-			swap.Pin = string(behind.Pin(e.Pin).With(r.index.Table, r.stored))
+			known := func(c *schema.Column) bool { return p.unseen[name] == nil || slices.Contains(p.unseen[name], c) }
+			swap.Pin = string(behind.Pin(e.Pin).With(r.index.Table, r.stored, known))
 		}
 		swaps = append(swaps, swap)
 	}

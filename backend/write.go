@@ -168,7 +168,7 @@ func (tx *Tx) run(writes []*Write) error {
 	var keys []schema.Key
 	blind := true
 	for _, w := range writes {
-		keys, blind = append(keys, w.Keys...), blind && tx.canAssume(w)
+		keys, blind = append(keys, w.Keys...), blind && canAssume(w)
 	}
 	if blind {
 		tx.assume(keys)

@@ -8,7 +8,7 @@ import (
 
 // A Pin is a row as it will be once its queued writes are applied: the row
 // (version, column, value, column, value...), without columns if it will be gone.
-// It has the columns that its writers' mappings expose.
+// It has the columns that its writers knew; the database has the rest.
 type Pin string
 
 func (p Pin) pairs() []schema.Value {
@@ -27,14 +27,15 @@ func find(pairs []schema.Value, column string) int {
 
 func pinOf(pairs []schema.Value) Pin { return Pin(nest(slices.Insert(pairs, 0, text(version))).Text) }
 
-// With returns the pin of a row of t. It keeps the columns of p that t lacks.
-func (p Pin) With(t *schema.Table, row schema.Row) Pin {
+// With returns the pin of a row of t, of which only the columns that pass known
+// count. It keeps the other columns of p.
+func (p Pin) With(t *schema.Table, row schema.Row, known func(*schema.Column) bool) Pin {
 	if !row.Exists() {
 		return pinOf(nil)
 	}
 	pairs := p.pairs()
 	for i, v := range row.AppendValues(nil) {
-		if c := t.Columns[i]; c.Hidden {
+		if c := t.Columns[i]; c.Hidden || !known(c) {
 			continue
 		} else if at := find(pairs, c.Name); at >= 0 {
 			pairs[at] = v

@@ -67,8 +67,7 @@ const pinLife = time.Second
 
 // decode answers e if stored is a pin, or a value with this header.
 func decode(stored, header string, e *Entry) {
-	if e.Pin = pinIn(stored); e.Pin != "" {
-		e.Stored = stored
+	if e.Stored, e.Pin = stored, pinIn(stored); e.Pin != "" {
 		if value, whole := e.Source.table.Unpin(e.Pin); whole {
 			e.Value, e.Life, e.loaded, e.state = value, pinLife, time.Now(), found
 		}
@@ -81,7 +80,7 @@ func decode(stored, header string, e *Entry) {
 	times := []byte(rest[:timesLen])
 	e.loaded = time.UnixMilli(int64(binary.BigEndian.Uint64(times)))
 	e.Life = time.Duration(binary.BigEndian.Uint64(times[8:])) * time.Millisecond
-	e.Stored, e.Value, e.state = stored, rest[timesLen:], found
+	e.Value, e.state = rest[timesLen:], found
 }
 
 func valueHeader(generation string, t *Table) string { return "V" + generation + t.shape }
@@ -152,6 +151,11 @@ func (r *remote) lease(t *Table, entries []*Entry) string {
 	token := newToken()
 	keys := r.appendKeys([]string{r.epochKey(), r.key(t.name)}, namesOf(entries))
 	var reply []string
+	for _, e := range entries {
+		if e.Pin == "" {
+			e.Stored = "" // it was no value, and must not pass for the one that is loaded now
+		}
+	}
 	if err := r.try(func(s *session) (err error) {
 		reply, err = leaseScript.Run(s.ctx, s.client, keys, token, t.shape, fillLife.Milliseconds()).StringSlice()
 		return err

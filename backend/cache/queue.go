@@ -41,6 +41,19 @@ type Swap struct {
 	Pin          string // empty to leave it as it is
 }
 
+// Glance is Read without the database, for writes that do not need their rows.
+// It reports which entries it has answered, and sets Stored of the others too.
+func (q *Queue) Glance(entries []*Entry) (answered []bool, err error) {
+	q.r.fetch(entries)
+	for _, e := range entries {
+		if e.Unasked || strings.HasPrefix(e.Stored, "F") { // a direct write is under way
+			return nil, ErrChanged
+		}
+		answered = append(answered, e.state == found)
+	}
+	return answered, nil
+}
+
 // A Batch is an item of the stream.
 type Batch struct {
 	ID, Data string

@@ -53,7 +53,7 @@ end
 -- Whether each entry from KEYS[4] on holds every other argument from ARGV[4] on.
 local function unchanged()
   for i = 4, #KEYS do
-    if redis.call('GET', KEYS[i]) ~= ARGV[2 * i - 4] then
+    if (redis.call('GET', KEYS[i]) or '') ~= ARGV[2 * i - 4] then
       return false
     end
   end
