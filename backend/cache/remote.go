@@ -23,6 +23,8 @@ const (
 	// A session that ends sooner than steadySession counts as a failed attempt: a
 	// Redis that refuses writes still takes connections.
 	steadySession = 500 * time.Millisecond
+	// reportEvery bounds the log lines of one outage.
+	reportEvery = 10 * time.Second
 )
 
 // remote is the Redis tier. This file keeps it connected: any failure ends the
@@ -96,6 +98,8 @@ func (r *remote) stayConnected(ctx context.Context) {
 		InitialInterval: 10 * time.Millisecond, MaxInterval: 250 * time.Millisecond,
 		Multiplier: 2, RandomizationFactor: 0.2,
 	}
+	var reported string
+	var reportedAt instant
 	for away := false; ctx.Err() == nil; {
 		s, err := r.connect(ctx)
 		if err == nil {
@@ -113,8 +117,12 @@ func (r *remote) stayConnected(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if !away {
+		// The first failure may be a mere timeout, and a later one the cause.
+		if !away || err.Error() != reported && now()-reportedAt > reportEvery {
 			r.log.Warn("Redis is away; reading from the database", "address", r.options.Addr, "error", err)
+			reported, reportedAt = err.Error(), now()
+		}
+		if !away {
 			away = true
 			continue
 		}
