@@ -11,10 +11,10 @@ import (
 
 var refresh = setup{policy: "write: refresh"}
 
-func (n *node) eventually(key, want string) {
+func (n *node) awaitName(want string) {
 	n.t.Helper()
-	testserver.Eventually(n.t, key+" is "+want, func() bool {
-		got, _ := n.get(key)
+	testserver.Eventually(n.t, "the name is "+want, func() bool {
+		got, _ := n.get("name:1")
 		return got == want
 	})
 }
@@ -72,7 +72,7 @@ func TestEventualWriteWaitsForNothing(t *testing.T) {
 	ownRead := background(func() { a.want("name:1", "B") })
 	release()
 	ownRead()
-	b.eventually("name:1", "B")
+	b.awaitName("B")
 }
 
 func TestStaleRowIsServedWhileOneProxyReloads(t *testing.T) {
@@ -105,7 +105,7 @@ func TestStaleRowIsServedWhileOneProxyReloads(t *testing.T) {
 		t.Errorf("the second proxy made %d queries", q)
 	}
 	finish()
-	b.eventually("name:1", "B")
+	b.awaitName("B")
 }
 
 func TestStaleRowOutlastsTheDatabase(t *testing.T) {
@@ -122,7 +122,7 @@ func TestStaleRowOutlastsTheDatabase(t *testing.T) {
 			})
 			n.want("name:1", "A")
 			w.exec("UPDATE away SET name = 'B'; ALTER TABLE away RENAME TO users")
-			n.eventually("name:1", "B")
+			n.awaitName("B")
 		})
 	}
 }
@@ -133,7 +133,7 @@ func TestSecondInvalidation(t *testing.T) {
 	n.set("name:1", "B")
 	n.want("name:1", "B")
 	w.exec("UPDATE users SET name = 'C'") // as if that read had come from a lagging replica
-	n.eventually("name:1", "C")
+	n.awaitName("C")
 }
 
 func TestPreload(t *testing.T) {

@@ -38,11 +38,12 @@ func (c *conn) transact(queue []request, w *watchlist) ([]passthrough.Reply, err
 	}
 	size := 0
 	for i, req := range queue {
-		if req.plain != nil {
+		switch {
+		case req.plain != nil:
 			rows[i] = req.merge(rows[i], plain[i])
-		} else if plain[i].IsError() { // a SELECT of a database that Redis lacks
+		case plain[i].IsError(): // a SELECT of a database that Redis lacks
 			rows[i] = plain[i]
-		} else if !req.onRows() {
+		case !req.onRows():
 			out := resp.Writer{RESP3: c.out.RESP3}
 			if err := c.checkReplies(size); err != nil && req.name() != "select" {
 				writeError(&out, err)

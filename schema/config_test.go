@@ -41,7 +41,7 @@ func TestMistakes(t *testing.T) {
 		{head + user + "  table: users", []string{`5: "table" is already set on line 4`}},
 		{head + user + "  ttl: 60\n  missing_ttl: soon\n  cache: maybe\n  consistency: eventual\n  readonly: true", []string{
 			"5: ttl: 60 has no unit; write 60s", `6: missing_ttl: "soon" is not a duration`, `7: cache: "maybe" is neither`,
-			`8: consistency: "weak" is not supported; use strong or fresh`, `9: unknown setting "readonly"; did you mean "read_only"?`,
+			`8: consistency: "weak" is not supported; use strong or fresh or eventual`, `9: unknown setting "readonly"; did you mean "read_only"?`,
 		}},
 		{head + user + "  ttl: 0\n  missing_ttl: 9999d", []string{"5: ttl: must be more than 0", "6: missing_ttl: 9999d is out of range"}},
 		{head + user + "  columns: name, email", []string{"5: columns: must be a list"}},

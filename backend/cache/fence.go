@@ -61,7 +61,7 @@ func (f *Fence) Refresh(entries []*Entry) {
 			f.fresh, names, first[e.Name] = append(f.fresh, replacement{stored, life}), append(names, e.Name), true
 		}
 	}
-	f.names = append(names, slices.DeleteFunc(f.names, func(name string) bool { return first[name] })...)
+	f.names = slices.Concat(names, slices.DeleteFunc(f.names, func(name string) bool { return first[name] }))
 }
 
 // Extend gives a fence that still stands a new life.

@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-func put(l *local, t *Table, name, value string, life time.Duration) {
+func put(l *local, t *Table, name, value string) {
 	_, _, tk := l.get(t, []byte(name), now(), false)
-	l.install(&Entry{Name: name, Value: value, Life: life, loaded: time.Now(), ticket: tk})
+	l.install(&Entry{Name: name, Value: value, Life: time.Hour, loaded: time.Now(), ticket: tk})
 }
 
 func has(l *local, t *Table, name string, at instant) bool {
@@ -21,10 +21,10 @@ func TestLocalTierIsBoundedInBytes(t *testing.T) {
 	const budget = 1 << 20
 	l, table := newLocal(budget), new(Table)
 	for i := range 10_000 {
-		put(l, table, fmt.Sprint(i), strings.Repeat("v", i%2000), time.Hour)
-		put(l, table, "hot", strings.Repeat("v", i%100), time.Hour)
+		put(l, table, fmt.Sprint(i), strings.Repeat("v", i%2000))
+		put(l, table, "hot", strings.Repeat("v", i%100))
 	}
-	put(l, table, "huge", strings.Repeat("v", budget), time.Hour)
+	put(l, table, "huge", strings.Repeat("v", budget))
 	if _, bytes := l.stats(); bytes > budget || bytes < budget*8/10 {
 		t.Errorf("holds %d bytes of %d", bytes, budget)
 	}

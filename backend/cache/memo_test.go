@@ -26,7 +26,7 @@ func TestMemoRecallsOnlyCurrentAnswers(t *testing.T) {
 			delete(current, name)
 		case current[name] == "":
 			current[name] = fmt.Sprint(step, strings.Repeat("v", random.IntN(600)))
-			put(c.local, table, name, current[name], time.Hour)
+			put(c.local, table, name, current[name])
 		}
 		if got, ok := c.Recall(nil, []byte(name), Now()); ok {
 			if recalled++; string(got) != current[name] {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -89,7 +90,7 @@ func (q *Queue) Append(b Batch, swaps []Swap) error {
 			var client redis.Scripter = s.client
 			var conn *redis.Conn
 			if q.o.WaitReplicas > 0 || q.o.WaitAOF {
-				conn = s.client.Conn() // WAIT is about its own connection's writes
+				conn = s.client.WithTimeout(durableWait + redisTimeout).Conn() // WAIT is about its own connection's writes
 				defer conn.Close()
 				client = conn
 			}
@@ -117,15 +118,17 @@ func (q *Queue) Append(b Batch, swaps []Swap) error {
 	return err
 }
 
+// durableWait covers appendfsync everysec, which may put a sync off for 2 seconds.
+const durableWait = 3 * time.Second
+
 func (q *Queue) awaitDurable(ctx context.Context, conn *redis.Conn) error {
-	const patience = redisTimeout * 9 / 10
 	if n := q.o.WaitReplicas; n > 0 {
-		if have, err := conn.Do(ctx, "WAIT", n, patience.Milliseconds()).Int(); err != nil || have < n {
+		if have, err := conn.Do(ctx, "WAIT", n, durableWait.Milliseconds()).Int(); err != nil || have < n {
 			return errors.Join(fmt.Errorf("%d of %d replicas confirmed it (write_behind.wait_replicas)", have, n), err)
 		}
 	}
 	if q.o.WaitAOF {
-		if have, err := conn.Do(ctx, "WAITAOF", 1, 0, patience.Milliseconds()).Int64Slice(); err != nil || have[0] < 1 {
+		if have, err := conn.Do(ctx, "WAITAOF", 1, 0, durableWait.Milliseconds()).Int64Slice(); err != nil || have[0] < 1 {
 			return errors.Join(errors.New("it is not known to be on disk (write_behind.wait_aof)"), err)
 		}
 	}

@@ -3,6 +3,7 @@ package triggers
 import (
 	"context"
 	"fmt"
+	"strings"
 	"regexp"
 
 	"github.com/throughline/throughline/backend/changes"
@@ -40,15 +41,15 @@ func (s sqlite) wanted(ctx context.Context, t *schema.Table) (wanted []trigger, 
 	// REPLACE deletes the rows in its way without firing triggers, so those that
 	// a write collides with are reported ahead of it.
 	collisions, err := s.collisions(ctx, t)
-	var statements string
+	var reports []string
 	for _, condition := range collisions {
 		if condition == "" {
-			statements += report("NULL", "NULL", "")
+			reports = append(reports, report("NULL", "NULL", ""))
 		} else {
-			statements += report(image(table), "NULL", " FROM "+table+" WHERE "+condition)
+			reports = append(reports, report(image(table), "NULL", " FROM "+table+" WHERE "+condition))
 		}
 	}
-	if statements != "" {
+	if statements := strings.Join(reports, ""); statements != "" {
 		add("BEFORE INSERT", statements)
 		add("BEFORE UPDATE", statements)
 	}
