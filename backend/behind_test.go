@@ -370,3 +370,17 @@ func TestStrongReadNeedsTheQueue(t *testing.T) {
 	finish()
 	n.want("child:1", "2")
 }
+
+func TestOwnLastPinIsOnlyAGuess(t *testing.T) {
+	w := newQueueWorld(t)
+	a, b := w.node(items), w.node(items)
+	defer w.stallFlushes()()
+	for _, own := range []int{-10, -4} { // the guess refuses the next sale, then allows it
+		a.set("stock:1", "10")
+		a.must(a.adding("stock:1", own))
+		b.set("stock:1", "3")
+		a.guessPause.Store(0)
+		a.must(a.adding("stock:1", -1))
+		b.want("stock:1", "2")
+	}
+}

@@ -23,6 +23,10 @@ import (
 // cascade, or a type that only the database understands.
 var errDirect = errors.New("the write cannot be queued")
 
+// guessPause is how many groups read their rows after a guess was of no use, as
+// it is while another proxy writes them too.
+const guessPause = 16
+
 // A pinning is what a Tx has read and changed in place of SQL.
 type pinning struct {
 	read    map[string]*cache.Entry // by name
@@ -30,6 +34,8 @@ type pinning struct {
 	records []behind.Record
 	open    bool // the last record is the current Write's
 	until   time.Time
+
+	mayGuess, guessed bool // see cache.Queue.Guess
 
 	// Plain SETs need no row, so they do not wait for the database to load one.
 	blind  bool
@@ -59,13 +65,15 @@ func (s *Store) enqueue(ctx context.Context, writes []*Write) error {
 		tx := newTx(ctx, s, nil)
 		tx.pins = &pinning{
 			read: map[string]*cache.Entry{}, changed: map[string]*stagedRow{}, until: until,
-			blind: blind, unseen: map[string][]*schema.Column{},
+			mayGuess: tries == 1 && s.guessPause.Add(-1) < 0, blind: blind, unseen: map[string][]*schema.Column{},
 		}
 		err := tx.run(writes)
 		if err == nil {
 			err = s.pin(tx.pins)
 		}
 		switch {
+		case tx.pins.guessed && !errors.Is(err, cache.ErrUnsure) && (err != nil || len(tx.pins.records) == 0):
+			s.guessPause.Store(guessPause) // nothing is stored, and the answers may rest on a wrong guess
 		case !errors.Is(err, cache.ErrChanged):
 			return err
 		case !s.cache.Reachable():
@@ -88,6 +96,10 @@ func needsRows(w *Write) bool {
 
 // fetch reads entries of x's rows, or makes do with their keys.
 func (p *pinning) fetch(x *index, entries []*cache.Entry) error {
+	if p.mayGuess && x.store.queue.Guess(entries) {
+		p.guessed = true
+		return nil
+	}
 	if !p.blind {
 		x.store.cache.Read(entries, p.until)
 		return nil

@@ -49,13 +49,14 @@ type Store struct {
 	passive, writesBehind bool
 	log                   *slog.Logger
 
-	commits   batch.Queue[*job]
-	enqueues  batch.Queue[*job] // for write-behind
-	queue     *cache.Queue      // nil on a single node
-	writers   chan writer       // that are not in use
-	flusher   *flusher
-	cursors   *lru.Cache[uint64, place]
-	timetable timetable
+	commits    batch.Queue[*job]
+	enqueues   batch.Queue[*job] // for write-behind
+	queue      *cache.Queue      // nil on a single node
+	writers    chan writer       // that are not in use
+	guessPause atomic.Int64
+	flusher    *flusher
+	cursors    *lru.Cache[uint64, place]
+	timetable  timetable
 
 	closing    context.Context
 	stop       context.CancelFunc

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/throughline/throughline/schema"
@@ -17,14 +18,18 @@ import (
 // a pin in place of the entry of each row that they change. Both are opaque
 // here. A pin has no expiry and no generation, and only Settle removes it.
 type Queue struct {
-	r *remote
-	o schema.WriteBehind
+	r      *remote
+	o      schema.WriteBehind
+	recent *lru.Cache[string, string] // what this proxy last stored under the names of small pins
 }
+
+const maxRecent, maxRecentSize = 1024, 4 << 10
 
 // Queue returns the database's queue, or nil on a single node.
 func (c *Cache) Queue(o schema.WriteBehind) *Queue {
 	if r, ok := c.shared.(*remote); ok {
-		return &Queue{r, o}
+		recent, _ := lru.New[string, string](maxRecent) // the only error is for a size below 1
+		return &Queue{r, o, recent}
 	}
 	return nil
 }
@@ -102,6 +107,7 @@ func (q *Queue) Append(b Batch, swaps []Swap) error {
 			refusal = map[string]error{"changed": ErrChanged, "full": ErrFull}[reply[0]]
 			if refusal == nil {
 				q.r.cache.drop(pinned)
+				q.remember(reply[0], swaps)
 				doubt = q.awaitDurable(s.ctx, conn)
 			}
 			return reply[1:], nil
@@ -116,6 +122,31 @@ func (q *Queue) Append(b Batch, swaps []Swap) error {
 		return fmt.Errorf("%w: %w", ErrUnsure, err)
 	}
 	return err
+}
+
+func (q *Queue) remember(batch string, swaps []Swap) {
+	for _, s := range swaps {
+		if s.Pin != "" && len(s.Pin) < maxRecentSize {
+			q.recent.Add(s.Name, "P"+batch+" "+s.Pin)
+		}
+	}
+}
+
+// Guess answers entries with the pins that this proxy last gave them, if it has
+// them all. That saves a hot row a round trip, and only Append can confirm it.
+func (q *Queue) Guess(entries []*Entry) bool {
+	guesses := make([]Entry, len(entries))
+	for i, e := range entries {
+		stored, _ := q.recent.Peek(e.Name)
+		guesses[i] = *e
+		if decode(stored, "", &guesses[i]); guesses[i].state != found {
+			return false
+		}
+	}
+	for i, e := range entries {
+		*e = guesses[i]
+	}
+	return true
 }
 
 // durableWait covers appendfsync everysec, which may put a sync off for 2 seconds.

@@ -35,6 +35,7 @@ func (r *rig) workloads() []workload {
 	rows := load{keys: hotKeys, pipeline: 64, requests: 600_000}
 	update := func() sample { return r.pgbench("UPDATE counters SET n = n + 1 WHERE id = 1", 40) }
 	decr := load{command: "DECR stock:1", keys: 1, requests: 50_000}
+	decrs := load{command: decr.command, keys: 1, pipeline: 16, requests: 240_000}
 	lone := load{clients: 1, requests: 500}
 	return []workload{
 		{"Local hit", redis, 0.9, beside(get(r.proxy, 1, 100_000)), get(r.redis, 1, 100_000)},
@@ -52,6 +53,7 @@ func (r *rig) workloads() []workload {
 
 		{"HGETALL hit, pipeline 64", redis, 0, r.hits(r.proxy, "HGETALL user", rows), r.hits(r.redis, "HGETALL user", rows)},
 		{"JSON hit, pipeline 64", redis, 0, r.hits(r.proxy, "GET user", rows), r.hits(r.redis, "GET json", rows)},
+		{"Write-behind DECR, pipeline 16", "pgbench", 0, r.sales(decrs), update},
 		{"Zipf 95/5, two proxies", baseline, 0, r.mix(r.proxy, r.second), r.mix(r.baseline)},
 		{"One client's SET, one proxy", baseline, 0, r.sets(r.proxy, lone), r.sets(r.baseline, lone)},
 		{"One client's SET, two proxies", baseline, 0, beside(r.sets(r.proxy, load{clients: 1, requests: 150})), r.sets(r.baseline, lone)},

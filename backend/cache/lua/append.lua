@@ -1,7 +1,7 @@
 -- Queues a batch of writes and pins their rows, unless one of those has changed.
 -- KEYS: queue, queued, leases, entries. ARGV: channel, notice, proxy; each
 -- entry's expected content and new pin; the batch, its count, the queue's limit.
--- Returns 'changed', 'full', or 'ok' and the other holders of local leases.
+-- Returns 'changed', 'full', or the batch's id and the other holders of local leases.
 if not unchanged() then
   return { 'changed' }
 end
@@ -20,4 +20,4 @@ for i = 4, #KEYS do
   end
 end
 redis.call('PUBLISH', ARGV[1], ARGV[2])
-return add_holders({ 'ok' }, KEYS[3], ARGV[3], now())
+return add_holders({ id }, KEYS[3], ARGV[3], now())
