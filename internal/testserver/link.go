@@ -94,7 +94,12 @@ func (l *Link) Restore() {
 	if l.listener != nil {
 		return
 	}
-	listener, err := net.Listen("tcp", l.Addr)
+	var listener net.Listener
+	var err error
+	poll(func() bool { // a child that was forked just before Cut holds the port until its exec
+		listener, err = net.Listen("tcp", l.Addr)
+		return err == nil
+	})
 	check(l.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	l.listener, l.hangUp = listener, cancel

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os/exec"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -38,13 +39,27 @@ func reservePort() (port int, release func(), err error) {
 		if lock, err = net.ListenPacket("udp", loopback(port)); err != nil {
 			continue
 		}
-		var probe net.Listener
-		if probe, err = net.Listen("tcp", loopback(port)); err == nil {
-			return port, func() { lock.Close() }, probe.Close()
+		if err = probe(port); err == nil {
+			return port, func() { lock.Close() }, nil
 		}
 		lock.Close()
 	}
 	return 0, nil, errors.Join(errors.New("found no free port"), err)
+}
+
+// probe binds the port without listening. A child that is forked meanwhile keeps
+// the socket open until its exec, and a listening one would block the port's user.
+func probe(port int) error {
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = syscall.Close(fd) }()
+	syscall.CloseOnExec(fd)
+	return errors.Join(
+		syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1),
+		syscall.Bind(fd, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}),
+	)
 }
 
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
