@@ -3,8 +3,8 @@ package triggers
 import (
 	"context"
 	"fmt"
-	"strings"
 	"regexp"
+	"strings"
 
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
