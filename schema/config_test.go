@@ -39,7 +39,7 @@ func TestMistakes(t *testing.T) {
 		{head + "- key: {id}\n  table: users", []string{"3: key: YAML takes text that begins with { for a block; put it in quotes"}},
 		{head + "- value: name", []string{"3: key is missing", "3: table is missing"}},
 		{head + user + "  table: users", []string{`5: "table" is already set on line 4`}},
-		{head + user + "  ttl: 60\n  missing_ttl: soon\n  cache: maybe\n  consistency: eventual\n  readonly: true", []string{
+		{head + user + "  ttl: 60\n  missing_ttl: soon\n  cache: maybe\n  consistency: weak\n  readonly: true", []string{
 			"5: ttl: 60 has no unit; write 60s", `6: missing_ttl: "soon" is not a duration`, `7: cache: "maybe" is neither`,
 			`8: consistency: "weak" is not supported; use strong or fresh or eventual`, `9: unknown setting "readonly"; did you mean "read_only"?`,
 		}},
