@@ -40,10 +40,11 @@ mappings:
     table: products
     read_only: true
 
-  # The table's CHECK (stock >= 0) refuses a DECR below zero.
+  # A flash sale: DECR and DECRBY never oversell.
   - key: "stock:{id}"
     table: products
     value: stock
+    min: 0   # a sale that would go below it is refused whole
 
   # A composite primary key.
   - key: "cart:{user_id}:{product_id}"
