@@ -1,0 +1,129 @@
+// Package topology owns the redis URL, and finds out which servers are masters:
+// the one server, the one that the sentinels name, or those of a cluster. It
+// caches no answers.
+package topology
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A Kind is a way to run Redis.
+type Kind uint8
+
+// The kinds, by the URL's scheme.
+const (
+	Single Kind = iota
+	Sentinel
+	Cluster
+)
+
+// A Deployment is the Redis that a URL names. It is safe for concurrent use.
+type Deployment struct {
+	Kind Kind
+
+	seeds []string      // the URL's addresses
+	data  redis.Options // for data servers, but for the address
+
+	name                           string // of the master, among the sentinels
+	sentinelUser, sentinelPassword string
+
+	asking  sync.WaitGroup
+	mu      sync.Mutex
+	clients map[string]*redis.Client // of the servers to ask
+	closed  bool
+}
+
+var errURL = errors.New("it is not a URL; percent-encode any special character in a password")
+
+// Parse reads a redis URL, and does no I/O. Its errors never quote a password.
+//
+//	redis[s]://[user:password@]host[:6379][/db]
+//	redis[s]+sentinel://[user:password@]host[:26379],.../name[/db][?sentinel_username=&sentinel_password=]
+//	redis[s]+cluster://[user:password@]host[:6379],...
+func Parse(text string) (*Deployment, error) {
+	scheme, rest, _ := strings.Cut(strings.TrimSpace(text), "://")
+	scheme, kind, _ := strings.Cut(strings.ToLower(scheme), "+")
+	d, port := &Deployment{clients: map[string]*redis.Client{}}, "6379"
+	switch {
+	case scheme != "redis" && scheme != "rediss", kind != "" && kind != "sentinel" && kind != "cluster":
+		return nil, errors.New("the URL must start with redis://, redis+sentinel:// or redis+cluster://, or with rediss for TLS")
+	case kind == "sentinel":
+		d.Kind, port = Sentinel, "26379"
+	case kind == "cluster":
+		d.Kind = Cluster
+	}
+
+	// net/url takes one host only, so the list is cut out first.
+	end := strings.IndexAny(rest+"/", "/?#")
+	start := strings.LastIndexByte(rest[:end], '@') + 1
+	u, err := url.Parse(scheme + "://" + rest[:start] + "host" + rest[end:])
+	if err != nil {
+		return nil, errURL
+	}
+	if d.seeds, err = d.parseHosts(rest[start:end], port); err != nil {
+		return nil, err
+	}
+	if d.Kind == Sentinel {
+		if d.name, u.Path, _ = strings.Cut(strings.TrimPrefix(u.Path, "/"), "/"); d.name == "" {
+			return nil, errors.New("the URL must name the master, as in redis+sentinel://host1,host2/mymaster")
+		}
+		query := u.Query()
+		d.sentinelUser, d.sentinelPassword = query.Get("sentinel_username"), query.Get("sentinel_password")
+		query.Del("sentinel_username")
+		query.Del("sentinel_password")
+		u.RawQuery = query.Encode()
+	}
+	options, err := redis.ParseURL(u.String())
+	switch {
+	case err != nil: // which quotes what may be the tail of a password
+		return nil, errors.New("the URL has a bad database number or an unknown option; percent-encode any special character in a password")
+	case d.Kind == Cluster && options.DB != 0:
+		return nil, errors.New("a Redis Cluster has database 0 only")
+	}
+	d.data = *options
+	return d, nil
+}
+
+func (d *Deployment) parseHosts(list, defaultPort string) ([]string, error) {
+	var addrs []string
+	for host := range strings.SplitSeq(list, ",") {
+		u, err := url.Parse("//" + strings.TrimSpace(host))
+		if err != nil {
+			return nil, errURL
+		}
+		if u.Hostname() == "" && d.Kind != Single {
+			return nil, errors.New("the URL lacks a host")
+		}
+		port := cmp.Or(u.Port(), defaultPort)
+		if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+			return nil, fmt.Errorf("port number %d of the URL is over 65535", len(addrs)+1)
+		}
+		addrs = append(addrs, net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), port))
+	}
+	if d.Kind == Single && len(addrs) > 1 {
+		return nil, errors.New("several hosts need redis+sentinel:// or redis+cluster://")
+	}
+	slices.Sort(addrs)
+	return slices.Compact(addrs), nil
+}
+
+// Node returns the options that reach the data server at addr.
+func (d *Deployment) Node(addr string) redis.Options {
+	o := d.data
+	o.Addr = addr
+	if o.TLSConfig != nil {
+		o.TLSConfig = o.TLSConfig.Clone()
+		o.TLSConfig.ServerName, _, _ = net.SplitHostPort(addr)
+	}
+	return o
+}
