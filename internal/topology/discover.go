@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -169,7 +170,7 @@ func (d *Deployment) askSentinel(ctx context.Context, client *redis.Client) (*La
 }
 
 func askNode(ctx context.Context, client *redis.Client) (*Layout, error) {
-	info, slots := redis.NewInfoCmd(ctx, "CLUSTER", "INFO"), redis.NewClusterSlotsCmd(ctx, "CLUSTER", "SLOTS")
+	info, slots := redis.NewStringCmd(ctx, "CLUSTER", "INFO"), redis.NewClusterSlotsCmd(ctx, "CLUSTER", "SLOTS")
 	pipe := client.Pipeline()
 	_ = pipe.BatchProcess(ctx, info, slots)
 	if _, err := pipe.Exec(ctx); err != nil {
@@ -177,12 +178,12 @@ func askNode(ctx context.Context, client *redis.Client) (*Layout, error) {
 	}
 	l := &Layout{owners: new([Slots]uint16)}
 	var err error
-	if l.Version, err = strconv.ParseInt(info.Item("", "cluster_current_epoch"), 10, 64); err != nil {
+	if l.Version, err = number(info.Val(), "cluster_current_epoch"); err != nil {
 		return nil, errors.New("CLUSTER INFO gives no epoch")
 	}
 	// An epoch spreads faster than the change that raised it. The node that took
 	// slots last has the highest epoch of its own, and knows of that change.
-	l.rank, _ = strconv.ParseInt(info.Item("", "cluster_my_epoch"), 10, 64)
+	l.rank, _ = number(info.Val(), "cluster_my_epoch")
 
 	ranges := slices.DeleteFunc(slots.Val(), func(r redis.ClusterSlot) bool { return len(r.Nodes) == 0 || r.Start < 0 || r.End >= Slots })
 	if len(ranges) == 0 {
@@ -201,4 +202,10 @@ func askNode(ctx context.Context, client *redis.Client) (*Layout, error) {
 		}
 	}
 	return l, nil
+}
+
+func number(info, field string) (int64, error) {
+	_, rest, _ := strings.Cut(info, field+":")
+	value, _, _ := strings.Cut(rest, "\r")
+	return strconv.ParseInt(value, 10, 64)
 }
