@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
@@ -11,9 +12,21 @@ import (
 
 // Follow keeps the cache in step with a feed until the Store closes.
 func (s *Store) Follow(feed changes.Feed) {
-	f := &follower{store: s, tables: map[string][]naming{}}
-	s.background.Go(func() { changes.Follow(s.closing, feed, f.deliver, s.log) })
+	s.background.Go(func() { changes.Follow(s.closing, feed, s.newFollower().deliver, s.log) })
 }
+
+// Deliver invalidates what events outdate, on every proxy.
+func (s *Store) Deliver(events []changes.Event) error {
+	if s.cache.Solo() {
+		return cache.ErrSolo
+	}
+	return s.newFollower().deliver(events)
+}
+
+// Tables returns the mapped tables, which a feed may need to know.
+func (s *Store) Tables() []*schema.Table { return s.tables }
+
+func (s *Store) newFollower() *follower { return &follower{store: s, tables: map[string][]naming{}} }
 
 // A follower turns events into invalidations. It goes by the catalog and not by
 // the mappings, since it acts for proxies with other files too.
@@ -24,7 +37,7 @@ type follower struct {
 
 func (f *follower) deliver(events []changes.Event) error {
 	if len(events) == 0 {
-		clear(f.tables) // it has just taken over, from one that may have seen DDL
+		clear(f.tables) // another proxy may have seen DDL
 	}
 	outdated := map[string]bool{}
 	for _, e := range events {
@@ -35,29 +48,25 @@ func (f *follower) deliver(events []changes.Event) error {
 		case e.Before == nil && e.After == nil:
 			delete(f.tables, e.Table) // its definition may have changed
 			outdated[e.Table] = true
-		default:
-			indexes, err := f.describe(e.Table)
-			if err != nil {
-				return err
-			}
-			if !addEntries(outdated, indexes, e) {
-				outdated[e.Table] = true
-			}
+		case !outdated[e.Table] && !addEntries(outdated, f.describe(e.Table), e):
+			outdated[e.Table] = true
 		}
 	}
 	return f.store.cache.Invalidate(keysOf(outdated))
 }
 
-func (f *follower) describe(id string) ([]naming, error) {
+// describe returns nothing if it fails: the table then stands for its rows, and
+// holds up no other.
+func (f *follower) describe(id string) []naming {
 	indexes, known := f.tables[id]
 	if known {
-		return indexes, nil
+		return indexes
 	}
 	ctx, cancel := context.WithTimeout(f.store.closing, f.store.timeout)
 	defer cancel()
 	t, err := f.store.db.Describe(ctx, id)
 	if err != nil && !errors.Is(err, database.ErrNoTransactions) {
-		return nil, err
+		return nil
 	}
 	if t != nil && t.Primary != nil {
 		for _, x := range t.Indexes() {
@@ -65,7 +74,7 @@ func (f *follower) describe(id string) ([]naming, error) {
 		}
 	}
 	f.tables[id] = indexes
-	return indexes, nil
+	return indexes
 }
 
 // addEntries adds what a change of one row outdates, and reports false if the

@@ -31,13 +31,13 @@ const MaxValue = 4096
 // ErrFollowed is returned by a Feed that another proxy is following.
 var ErrFollowed = errors.New("another proxy follows the feed")
 
-// A Feed is a source of events that one proxy at a time follows.
+// A Feed is a source of events, each of which reaches one proxy.
 type Feed interface {
-	// Follow delivers events until ctx ends or something fails. It delivers an
-	// event only once its commit is visible to new queries, and moves the feed's
-	// shared position only past what deliver has accepted. What it may have missed,
-	// it delivers as whole tables. It calls deliver with no events once it is the
-	// follower.
+	// Follow delivers events until ctx ends or something fails. An event's last
+	// delivery comes once its commit is visible to new queries, and the feed's
+	// shared position moves only past what deliver has accepted. What it may have
+	// missed, it delivers as whole tables. It calls deliver with no events once it is
+	// the follower, and whenever tables' definitions may have changed unseen.
 	Follow(ctx context.Context, deliver func([]Event) error) error
 }
 
@@ -50,11 +50,12 @@ func Follow(ctx context.Context, feed Feed, deliver func([]Event) error, log *sl
 	for reported := ""; ; {
 		following := false
 		err := feed.Follow(ctx, func(events []Event) error {
-			if !following {
+			err := deliver(events)
+			if err == nil && !following {
 				log.Info("following the change feed")
 				following, reported = true, ""
 			}
-			return deliver(events)
+			return err
 		})
 		if err != nil && ctx.Err() == nil && !errors.Is(err, ErrFollowed) && err.Error() != reported {
 			reported = err.Error()

@@ -2,6 +2,7 @@ package repair
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -66,6 +67,29 @@ func (t *Tables) AddLetter(ctx context.Context, tx database.Tx, kind, payload st
 		}
 	}
 	return letter, nil
+}
+
+// A Quota bounds the letters of a kind. Proxies that add at once may each pass it by one.
+type Quota struct{ Letters, Bytes int64 }
+
+// ErrNoRoom is wrapped for a letter that its Quota or MaxPayload keeps out.
+var ErrNoRoom = errors.New("there is no room for the dead letter")
+
+// Keep stores a dead letter in a transaction of its own. kind is a plain word.
+func (t *Tables) Keep(ctx context.Context, kind, payload string, cause error, quota Quota) (letter Letter, err error) {
+	rows, err := t.db.Query(ctx, fmt.Sprintf("SELECT count(*), coalesce(sum(size), 0) FROM %s WHERE kind = '%s'", t.letters.Name, kind))
+	if err != nil {
+		return letter, err
+	}
+	count, size := numberAt(rows[0], 0), numberAt(rows[0], 1)
+	if count >= quota.Letters || int64(len(payload)) > min(quota.Bytes-size, MaxPayload) {
+		return letter, fmt.Errorf("%w of %d bytes, beside %d that hold %d bytes", ErrNoRoom, len(payload), count, size)
+	}
+	err = t.transact(ctx, func(tx database.Tx) error {
+		letter, err = t.AddLetter(ctx, tx, kind, payload, cause)
+		return err
+	})
+	return letter, err
 }
 
 // Letters returns the next page of dead letters after an id, oldest first. The last page is empty.

@@ -4,15 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/throughline/throughline/backend"
 	"github.com/throughline/throughline/backend/behind"
 	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/changes/broker"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/backend/repair"
+	"github.com/throughline/throughline/schema"
 )
 
 // letterLimit bounds the work on one dead letter.
@@ -32,12 +35,29 @@ func openRepairs(ctx context.Context, db database.DB) (*repair.Tables, error) {
 // A letterKind says what to make of a payload. describe quotes users' data.
 type letterKind struct {
 	describe func(payload string) (string, error)
-	retry    func(ctx context.Context, store *backend.Store, id int64, payload string) error
+	retry    func(ctx context.Context, at desk, id int64, payload string) error
+}
+
+// A desk is what the work on dead letters needs.
+type desk struct {
+	config *schema.Config
+	db     database.DB
+	store  *backend.Store
+	tables *repair.Tables
 }
 
 var letterKinds = map[string]letterKind{
 	repair.Invalidation: {describeInvalidation, retryInvalidation},
 	behind.LetterKind:   {describeWrite, retryWrite},
+	broker.LetterKind:   {broker.Describe, retryMessage},
+}
+
+func retryMessage(ctx context.Context, at desk, _ int64, payload string) error {
+	feed, err := broker.New(at.config.Broker, at.db, at.store.Tables(), at.tables, slog.Default())
+	if err != nil {
+		return err
+	}
+	return feed.Retry(ctx, payload, at.store.Deliver)
 }
 
 func describeWrite(payload string) (string, error) {
@@ -48,8 +68,8 @@ func describeWrite(payload string) (string, error) {
 	return records[0].String(), nil
 }
 
-func retryWrite(ctx context.Context, store *backend.Store, id int64, payload string) error {
-	return store.Replay(ctx, id, payload)
+func retryWrite(ctx context.Context, at desk, id int64, payload string) error {
+	return at.store.Replay(ctx, id, payload)
 }
 
 func describeInvalidation(payload string) (string, error) {
@@ -62,12 +82,12 @@ func describeInvalidation(payload string) (string, error) {
 	return fmt.Sprintf("tables %q, entries: %d", slices.Compact(tables), len(names)), err
 }
 
-func retryInvalidation(_ context.Context, store *backend.Store, _ int64, payload string) error {
+func retryInvalidation(_ context.Context, at desk, _ int64, payload string) error {
 	names, err := repair.Names(payload)
 	if err != nil {
 		return err
 	}
-	return store.Invalidate(names)
+	return at.store.Invalidate(names)
 }
 
 type deadLettersCmd struct {
@@ -93,7 +113,7 @@ func (c *deadLettersCmd) Run(ctx context.Context) error {
 		seen, failed := 0, 0
 		err = c.each(ctx, tables, func(l repair.Letter) {
 			seen++
-			if err := c.act(ctx, tables, store, l); err != nil {
+			if err := c.act(ctx, desk{config, db, store, tables}, l); err != nil {
 				failed++
 				fmt.Printf("%d kept: %q\n", l.ID, err)
 			}
@@ -138,14 +158,14 @@ func (c *deadLettersCmd) each(ctx context.Context, tables *repair.Tables, visit 
 	}
 }
 
-func (c *deadLettersCmd) act(ctx context.Context, tables *repair.Tables, store *backend.Store, l repair.Letter) error {
+func (c *deadLettersCmd) act(ctx context.Context, at desk, l repair.Letter) error {
 	ctx, cancel := context.WithTimeout(ctx, letterLimit)
 	defer cancel()
 	done := "dropped"
 	switch c.Action {
 	case "list":
 		var about string
-		kind, payload, err := openLetter(ctx, tables, l)
+		kind, payload, err := openLetter(ctx, at.tables, l)
 		if err == nil {
 			about, err = kind.describe(payload)
 		}
@@ -155,15 +175,15 @@ func (c *deadLettersCmd) act(ctx context.Context, tables *repair.Tables, store *
 		fmt.Printf("%d\t%s\t%q\t%s\t%q\n", l.ID, l.Died.UTC().Format(time.RFC3339), l.Kind, about, l.Error)
 		return nil
 	case "retry":
-		kind, payload, err := openLetter(ctx, tables, l)
+		kind, payload, err := openLetter(ctx, at.tables, l)
 		if err == nil {
-			err = kind.retry(ctx, store, l.ID, payload)
+			err = kind.retry(ctx, at, l.ID, payload)
 		}
 		if done = "retried"; err != nil {
 			return err
 		}
 	}
-	if err := tables.Drop(ctx, l); err != nil {
+	if err := at.tables.Drop(ctx, l); err != nil {
 		return err
 	}
 	fmt.Println(l.ID, done)

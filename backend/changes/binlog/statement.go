@@ -93,6 +93,20 @@ func classify(text, database string) (effect, []name) {
 	return unforeseen, nil
 }
 
+// Touched returns the IDs of the tables that a statement may have changed in the
+// covered databases, or reports that it may have changed them all.
+func Touched(text, database string, covers func(database string) bool) (ids []string, all bool) {
+	e, names := classify(text, database)
+	for _, n := range names {
+		if e == dropsAll && covers(n.table) {
+			return nil, true
+		} else if e == redefines && covers(n.database) {
+			ids = append(ids, n.id())
+		}
+	}
+	return ids, (e == writes || e == unforeseen) && (database == "" || covers(database))
+}
+
 // tablesIn returns the names that follow any of the markers.
 func tablesIn(tokens []token, database string, markers ...string) (names []name) {
 	for i, t := range tokens {

@@ -166,25 +166,25 @@ func (w *follower) awaitVisible(ctx context.Context, xids []uint32) error {
 		if err != nil {
 			return err
 		}
-		s, err := parseSnapshot(text)
+		s, err := ParseSnapshot(text)
 		if err != nil {
 			return err
 		}
-		if xids = slices.DeleteFunc(xids, s.sees); len(xids) > 0 {
+		if xids = slices.DeleteFunc(xids, s.Sees); len(xids) > 0 {
 			time.Sleep(pause)
 		}
 	}
 	return nil
 }
 
-// A snapshot has the low 32 bits of transaction ids, as the log does.
-type snapshot struct {
+// A Snapshot has the low 32 bits of transaction ids, as the log does.
+type Snapshot struct {
 	next    uint32
 	running []uint32
 }
 
-// parseSnapshot reads "xmin:xmax:xip,xip".
-func parseSnapshot(text string) (snapshot, error) {
+// ParseSnapshot reads "xmin:xmax:xip,xip".
+func ParseSnapshot(text string) (Snapshot, error) {
 	var ids []uint32
 	for field := range strings.FieldsFuncSeq(text, func(r rune) bool { return r < '0' || r > '9' }) {
 		if id, err := strconv.ParseUint(field, 10, 64); err == nil {
@@ -192,11 +192,12 @@ func parseSnapshot(text string) (snapshot, error) {
 		}
 	}
 	if len(ids) < 2 {
-		return snapshot{}, fmt.Errorf("%q is not a snapshot", text)
+		return Snapshot{}, fmt.Errorf("%q is not a snapshot", text)
 	}
-	return snapshot{ids[1], ids[2:]}, nil
+	return Snapshot{ids[1], ids[2:]}, nil
 }
 
-func (s snapshot) sees(xid uint32) bool {
+// Sees reports whether the transaction was over when the snapshot was taken.
+func (s Snapshot) Sees(xid uint32) bool {
 	return int32(xid-s.next) < 0 && !slices.Contains(s.running, xid)
 }

@@ -19,11 +19,11 @@ func TestSnapshot(t *testing.T) {
 		{"4294967290:4294967300:4294967290", 4294967291, true}, {"4294967290:4294967300:4294967290", 4294967290, false},
 		{"4294967290:4294967300:4294967299", 3, false}, {"4294967301:4294967301:", 4, true}, {"4294967295:4294967295:", 3, false},
 	} {
-		if s, err := parseSnapshot(c.snapshot); err != nil || s.sees(c.xid) != c.sees {
-			t.Errorf("%s sees %d: want %v; error %v", c.snapshot, c.xid, c.sees, err)
+		if s, err := ParseSnapshot(c.snapshot); err != nil || s.Sees(c.xid) != c.Sees {
+			t.Errorf("%s sees %d: want %v; error %v", c.snapshot, c.xid, c.Sees, err)
 		}
 	}
-	if _, err := parseSnapshot(""); err == nil {
+	if _, err := ParseSnapshot(""); err == nil {
 		t.Error("an empty snapshot was accepted")
 	}
 }

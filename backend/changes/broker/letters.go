@@ -1,0 +1,80 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/repair"
+)
+
+// LetterKind is the kind of a dead letter that is a broker's message.
+const LetterKind = "message"
+
+const (
+	// A payload is this line, a line with the quoted origin, and the message.
+	letterFormat = "message 1\n"
+	// buryLimit bounds storing the largest letter.
+	buryLimit = 2 * time.Minute
+)
+
+// letterQuota keeps a topic in the wrong format from filling the database.
+var letterQuota = repair.Quota{Letters: 1000, Bytes: 1 << 30}
+
+// bury stores a message as a dead letter. Its error is an outage.
+func (f *Feed) bury(ctx context.Context, m message, flaw error) (stored bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, buryLimit)
+	defer cancel()
+	letter, err := f.letters.Keep(ctx, LetterKind, letterFormat+strconv.Quote(m.origin)+"\n"+string(m.body), flaw, letterQuota)
+	if _, refused := errors.AsType[*database.RejectedError](err); refused || errors.Is(err, repair.ErrNoRoom) {
+		f.full.Do(func() {
+			f.log.Warn("unreadable messages cannot be kept as dead letters, so each invalidates everything; see `throughline dead-letters list`",
+				"from", m.origin, "flaw", flaw, "error", err)
+		})
+		return false, nil
+	}
+	if err == nil {
+		f.log.Warn("a message is unreadable and is now a dead letter; see `throughline dead-letters list`", "id", letter.ID, "from", m.origin, "error", flaw)
+	}
+	return err == nil, err
+}
+
+func openLetter(payload string) (origin, body string, err error) {
+	rest, known := strings.CutPrefix(payload, letterFormat)
+	origin, body, _ = strings.Cut(rest, "\n")
+	if origin, err = strconv.Unquote(origin); !known || err != nil {
+		return "", "", errors.New("the letter is damaged, or from a newer Throughline")
+	}
+	return origin, body, nil
+}
+
+// Describe says what a dead letter holds.
+func Describe(payload string) (string, error) {
+	origin, body, err := openLetter(payload)
+	return fmt.Sprintf("%d bytes from %q, beginning %.60q", len(body), origin, body), err
+}
+
+// Retry reads a dead letter again, whatever its size, and delivers its events.
+func (f *Feed) Retry(ctx context.Context, payload string, deliver func([]changes.Event) error) error {
+	_, body, err := openLetter(payload)
+	if err != nil {
+		return err
+	}
+	c, err := decode([]byte(body), f.config.Format)
+	if err != nil {
+		return err
+	}
+	if err := f.catalog.open(ctx); err != nil {
+		return err
+	}
+	events, err := f.catalog.events(ctx, c)
+	if err != nil {
+		return err
+	}
+	return deliver(events)
+}
