@@ -106,6 +106,8 @@ func TestAllClientsTogetherAreBounded(t *testing.T) {
 		"unfinished requests": echo(16e6)[:15e6],
 		"unread replies":      strings.Repeat("GET user:12:name\r\n", 100),
 		"long replies":        "MGET" + strings.Repeat(" user:12:name", 15) + "\r\n",
+		"long rows":           "HMGET user:12" + strings.Repeat(" name", 15) + "\r\n",
+		"replies to writes":   strings.Repeat("GETEX user:12:name\r\n", 100),
 		"open transactions":   "MULTI\r\n" + strings.Repeat(echo(50_000), 300),
 	} {
 		t.Run(name, func(t *testing.T) {

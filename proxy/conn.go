@@ -26,6 +26,7 @@ type conn struct {
 	socket net.Conn
 	in     *resp.Reader
 	out    resp.Writer // whole replies that the outbox has not been given
+	tab    *resp.Tab   // pays for out, and for replies that wait for a commit
 	outbox *resp.Outbox
 	login  login
 	guard  guard
@@ -55,8 +56,10 @@ func newConn(s *Server, socket net.Conn, id int64) *conn {
 		opened: time.Now(),
 		socket: socket,
 		in:     resp.NewReader(s.limits),
+		tab:    s.budget.Tab(),
 		outbox: resp.NewOutbox(socket, s.limits.WriteTimeout),
 	}
+	c.out.Charge(c.tab, 2*flushSize)
 	c.current = call{conn: c, Writer: &c.out}
 	c.input.socket, c.client.db, c.mailbox.deliver = socket, s.home(), c.sendPushes
 	c.run.window, c.run.eachName = firstWindow, c.run.yieldNames
@@ -64,6 +67,7 @@ func newConn(s *Server, socket net.Conn, id int64) *conn {
 }
 
 func (c *conn) serve() {
+	c.guard.reply = nil // the tab counts replies
 	defer c.close()
 	defer c.forget()
 	defer c.server.contain(new(error))
@@ -77,6 +81,7 @@ func (c *conn) serve() {
 
 // forget lets go of all that the connection holds in the store and in Redis.
 func (c *conn) forget() {
+	c.out.Release()
 	c.endMulti()
 	c.stopTracking()
 	c.unsubscribeAll()
@@ -115,8 +120,7 @@ func (c *conn) replied() {
 }
 
 func (c *conn) flush() {
-	c.outbox.Send(c.out.Buf)
-	c.out.Buf = emptied(c.out.Buf, 2*flushSize)
+	c.outbox.Take(&c.out)
 	if c.outbox.Wait(c.server.limits.Output) != nil {
 		c.ended = true
 	}

@@ -10,8 +10,10 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// maxRunKeys ends a run. One command is never split, so a run can be longer.
-const maxRunKeys = 1000
+const (
+	maxRunKeys = 1000 // ends a run; one command is never split, so a run can be longer
+	freeReply  = 256  // a write's reply of this size is never refused for lack of room
+)
 
 // A run is consecutive requests with one route, waiting to go as one batch.
 // Each run ends before the next begins, so commands take effect in order.
@@ -113,10 +115,25 @@ func (c *conn) answer(req *request, rows []backend.Result) {
 // respond writes the handler's reply, or else its error.
 func (c *call) respond() {
 	start := len(c.Buf)
-	if err := c.invoke(); err != nil {
-		c.Buf = c.Buf[:start]
+	if err := c.complete(); err != nil {
+		c.Truncate(start)
 		writeError(c.Writer, err)
 	}
+}
+
+// complete runs the handler, which fails if its reply found no room.
+func (c *call) complete() error {
+	if err := c.invoke(); err != nil {
+		return err
+	}
+	return c.Err()
+}
+
+// heldReply returns a Writer for a reply that cannot go to the output yet.
+func (c *conn) heldReply() resp.Writer {
+	w := resp.Writer{RESP3: c.out.RESP3}
+	w.Charge(c.tab, freeReply)
+	return w
 }
 
 // finishRun runs and answers the waiting requests.
@@ -161,22 +178,37 @@ func (c *conn) finishWrites() {
 	replies := make([]resp.Writer, len(requests))
 	for i, req := range requests {
 		reply := &replies[i]
-		reply.RESP3 = c.out.RESP3
+		*reply = c.heldReply()
 		writes[i] = &backend.Write{Keys: req.keys, Blind: req.blind(), Apply: func(tx *backend.Tx) error {
-			reply.Buf = reply.Buf[:0] // an earlier attempt may have been undone
-			return (&call{request: req, Writer: reply, conn: c, tx: tx}).invoke()
+			reply.Truncate(0) // an earlier attempt may have been undone
+			return (&call{request: req, Writer: reply, conn: c, tx: tx}).complete()
 		}}
 	}
 	settle := c.tracker.expectWrites(requests)
 	c.server.store.Write(writes)
 	settle(!slices.ContainsFunc(writes, func(w *backend.Write) bool { return w.Err != nil }))
-	c.deliverPushes() // so that a client has dropped its copy when it sees the reply
+	// All replies go to the outbox, where they can be dropped, before any wait for the client.
+	if c.holding { // so that a client has dropped its copy when it sees the reply
+		c.outbox.Take(&c.out)
+		c.setGates(true)
+	}
+	sent := false
 	for i, w := range writes {
+		reply := &replies[i]
 		if w.Err != nil {
-			writeError(&c.out, w.Err)
-		} else {
-			c.out.Buf = append(c.out.Buf, replies[i].Buf...)
+			reply.Truncate(0)
+			writeError(reply, w.Err)
 		}
-		c.replied()
+		if len(c.out.Buf)+len(reply.Buf) >= flushSize {
+			c.outbox.Take(&c.out)
+			c.outbox.Take(reply)
+			sent = true
+		} else {
+			c.out.Buf = append(c.out.Buf, reply.Buf...)
+			reply.Release()
+		}
+	}
+	if sent || c.holding {
+		c.flush()
 	}
 }

@@ -5,6 +5,7 @@ package resp
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 )
@@ -20,6 +21,10 @@ type Budget struct {
 
 	mu      sync.Mutex
 	holders map[*Share]struct{}
+	firm    int64 // the part of used that is in Tabs
+
+	dropped    atomic.Int64 // bytes of the buffers that had to go, not yet collected
+	collecting sync.Mutex
 }
 
 // NewBudget returns a Budget of so many bytes.
@@ -46,8 +51,10 @@ func (s *Share) Hold(bytes int) error {
 	if s == nil {
 		return nil
 	}
-	if size := int64(bytes); size != s.held.Load() {
-		s.budget.resize(s, size)
+	if size, held := int64(bytes), s.held.Load(); size != held {
+		if s.budget.resize(s, size); size > held {
+			s.budget.collect()
+		}
 	}
 	if s.revoked.Load() {
 		return ErrBudget
@@ -64,7 +71,69 @@ func (s *Share) Release() {
 
 // scarce reports whether buffers that can wait should stop growing.
 func (s *Share) scarce() bool {
-	return s != nil && s.budget.used.Load() > s.budget.limit/4*3
+	return s != nil && s.budget.used.Load() > s.budget.plenty()
+}
+
+func (b *Budget) plenty() int64 { return b.limit / 4 * 3 }
+
+// A Tab is one connection's replies on their way to its Outbox. They cannot be
+// revoked, since one may belong to a write that is being committed, so a Tab is
+// refused growth instead. Its owner must not wait for the client while it holds
+// anything. Any goroutine may use it.
+type Tab struct {
+	budget *Budget
+	held   int64 // under the budget's mu
+}
+
+// Tab returns an empty Tab.
+func (b *Budget) Tab() *Tab { return &Tab{budget: b} }
+
+// grow reports whether the Tab may hold that many bytes more.
+func (t *Tab) grow(bytes int) bool {
+	b, more := t.budget, int64(bytes)
+	defer b.collect()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	// Many Tabs together leave room for the requests of other clients.
+	if b.firm > t.held && b.firm+more > b.plenty() {
+		return false
+	}
+	for b.used.Load()+more > b.limit {
+		largest := b.largest() // a modest reply gets its room even from smaller buffers
+		if largest == nil || largest.held.Load() < t.held+more && t.held+more > b.limit/16 {
+			return false
+		}
+		b.revoke(largest)
+	}
+	t.add(more)
+	return true
+}
+
+func (t *Tab) shrink(bytes int) {
+	t.budget.mu.Lock()
+	defer t.budget.mu.Unlock()
+	t.add(-int64(bytes))
+}
+
+func (t *Tab) add(bytes int64) {
+	t.held += bytes
+	t.budget.firm += bytes
+	t.budget.used.Add(bytes)
+}
+
+// collect makes a buffer that grows wait until those dropped for it are gone.
+// Hoarders can fill and lose buffers faster than the collector gets to run, as
+// bytes without pointers do not make it slow them down.
+func (b *Budget) collect() {
+	if b.dropped.Load() < b.limit/4 {
+		return
+	}
+	b.collecting.Lock()
+	defer b.collecting.Unlock()
+	if dropped := b.dropped.Load(); dropped >= b.limit/4 {
+		runtime.GC()
+		b.dropped.Add(-dropped)
+	}
 }
 
 func (b *Budget) resize(s *Share, size int64) {
@@ -75,17 +144,26 @@ func (b *Budget) resize(s *Share, size int64) {
 	}
 	b.set(s, size)
 	for b.used.Load() > b.limit {
-		largest := s
-		for other := range b.holders {
-			if other.held.Load() > largest.held.Load() {
-				largest = other
-			}
+		b.revoke(b.largest())
+	}
+}
+
+// largest returns nil if no Share holds anything.
+func (b *Budget) largest() (largest *Share) {
+	for s := range b.holders {
+		if largest == nil || s.held.Load() > largest.held.Load() {
+			largest = s
 		}
-		largest.revoked.Store(true)
-		b.set(largest, 0)
-		if largest.revoke != nil {
-			go largest.revoke()
-		}
+	}
+	return largest
+}
+
+func (b *Budget) revoke(s *Share) {
+	s.revoked.Store(true)
+	b.dropped.Add(s.held.Load())
+	b.set(s, 0)
+	if s.revoke != nil {
+		go s.revoke()
 	}
 }
 

@@ -26,9 +26,16 @@ type Outbox struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	share   *Share
-	queue   [][]byte
+	queue   []chunk
+	held    int // the memory that the queue keeps
 	unsent  int // bytes queued or being written; drain runs while there are any
 	err     error
+}
+
+// A chunk is one write, and the memory that is free once it is done.
+type chunk struct {
+	data  []byte
+	frees int
 }
 
 // NewOutbox returns an Outbox that is conn's only writer. It closes conn when
@@ -59,31 +66,62 @@ func Cut(conn net.Conn) {
 func (o *Outbox) Send(b []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.err != nil || len(b) == 0 {
+	if b = o.sendAtOnce(b); !o.admit(len(b), len(b)) {
 		return
 	}
-	if o.unsent == 0 {
-		if o.tryWrite != nil {
-			b = b[o.tryWrite(b):]
-		}
-		if len(b) == 0 {
-			return
-		}
-	}
-	if o.err = o.share.Hold(o.unsent + len(b)); o.err != nil {
+	if n := len(o.queue); n > 0 && len(o.queue[n-1].data)+len(b) <= chunkSize {
+		last := &o.queue[n-1]
+		last.data, last.frees = append(last.data, b...), last.frees+len(b)
 		return
+	}
+	for data := range slices.Chunk(b, chunkSize) {
+		o.queue = append(o.queue, chunk{bytes.Clone(data), len(data)})
+	}
+}
+
+// Take sends all that w holds, and empties it. A buffer that is too large to be
+// used again is queued as it is, and its charge moves with it.
+func (o *Outbox) Take(w *Writer) {
+	if cap(w.Buf) <= keptBuffer {
+		o.Send(w.Buf)
+		w.Buf = w.Buf[:0]
+		w.Release()
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	b, size := o.sendAtOnce(w.Buf), cap(w.Buf)
+	w.Buf = nil
+	if w.Release(); !o.admit(len(b), size) {
+		return
+	}
+	for data := range slices.Chunk(b, chunkSize) {
+		o.queue = append(o.queue, chunk{data: data})
+	}
+	o.queue[len(o.queue)-1].frees = size
+}
+
+// sendAtOnce returns what is left to queue.
+func (o *Outbox) sendAtOnce(b []byte) []byte {
+	if o.err == nil && o.unsent == 0 && o.tryWrite != nil && len(b) > 0 {
+		return b[o.tryWrite(b):]
+	}
+	return b
+}
+
+// admit reports whether the caller is to queue n bytes, which keep size in memory.
+func (o *Outbox) admit(n, size int) bool {
+	if o.err != nil || n == 0 {
+		return false
+	}
+	if o.err = o.share.Hold(o.held + size); o.err != nil {
+		return false
 	}
 	if o.unsent == 0 {
 		go o.drain()
 	}
-	o.unsent += len(b)
-	if last := len(o.queue) - 1; last >= 0 && len(o.queue[last])+len(b) <= chunkSize {
-		o.queue[last] = append(o.queue[last], b...)
-		return
-	}
-	for chunk := range slices.Chunk(b, chunkSize) {
-		o.queue = append(o.queue, bytes.Clone(chunk))
-	}
+	o.unsent, o.held = o.unsent+n, o.held+size
+	return true
 }
 
 // Wait blocks until at most size bytes are unsent, or sending has failed. While
@@ -109,27 +147,27 @@ func (o *Outbox) drain() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for o.unsent > 0 {
-		chunk := o.queue[0]
-		o.queue[0], o.queue = nil, o.queue[1:]
+		next := o.queue[0]
+		o.queue[0], o.queue = chunk{}, o.queue[1:]
 		o.mu.Unlock()
-		err := o.write(chunk)
+		err := o.write(next.data)
 		o.mu.Lock()
-		o.unsent -= len(chunk)
+		o.unsent, o.held = o.unsent-len(next.data), o.held-next.frees
 		if err != nil {
-			o.err, o.unsent = err, 0
+			o.err, o.unsent, o.held = err, 0, 0
 			Cut(o.conn) // wakes the connection's reader
 		}
-		_ = o.share.Hold(o.unsent) // if it is revoked, the next write fails
+		_ = o.share.Hold(o.held) // if it is revoked, the next write fails
 		o.changed.Broadcast()
 	}
 	o.queue = nil
 }
 
-func (o *Outbox) write(chunk []byte) error {
+func (o *Outbox) write(data []byte) error {
 	if err := o.conn.SetWriteDeadline(time.Now().Add(o.timeout)); err != nil {
 		return err
 	}
-	if _, err := o.conn.Write(chunk); err != nil {
+	if _, err := o.conn.Write(data); err != nil {
 		return err
 	}
 	return o.conn.SetWriteDeadline(time.Time{})

@@ -1,18 +1,72 @@
 package resp
 
 import (
+	"bytes"
 	"strings"
 
 	"github.com/tidwall/redcon"
 )
 
-// maxError bounds an error's text, which may quote what a client sent.
-const maxError = 4 << 10
+const (
+	maxError = 4 << 10                 // bounds an error's text, which may quote what a client sent
+	framing  = maxHeader + len("\r\n") // around a bulk string
+)
 
 // A Writer appends replies to Buf in the protocol that the client chose.
 type Writer struct {
 	Buf   []byte
 	RESP3 bool
+
+	tab     *Tab
+	free    int // the size up to which Buf is not charged
+	charged int
+	refused bool
+}
+
+// Charge makes Buf ask tab before it grows past free bytes. The owner must check
+// Err after each reply, and end with Release or an Outbox's Take.
+func (w *Writer) Charge(tab *Tab, free int) { w.tab, w.free = tab, free }
+
+// Err is ErrBudget if something was left out for lack of room, until Truncate.
+func (w *Writer) Err() error {
+	if w.refused {
+		return ErrBudget
+	}
+	return nil
+}
+
+// Truncate keeps the first n bytes, and gives back the room that the rest took.
+func (w *Writer) Truncate(n int) {
+	if w.Buf, w.refused = w.Buf[:n], false; w.charged > 0 && n <= w.free {
+		w.tab.budget.dropped.Add(int64(w.charged))
+		w.Buf = bytes.Clone(w.Buf)
+		w.Release()
+	}
+}
+
+// Release ends the charge for a Buf that is no longer needed.
+func (w *Writer) Release() {
+	if w.charged > 0 {
+		w.tab.shrink(w.charged)
+		w.charged = 0
+	}
+}
+
+// room reports whether n more bytes fit.
+func (w *Writer) room(n int) bool { return n <= cap(w.Buf)-len(w.Buf) || w.grow(n) }
+
+// grow adds half to Buf, where append would add a quarter and so leave four
+// times the reply in garbage.
+func (w *Writer) grow(n int) bool {
+	need := len(w.Buf) + n
+	if w.tab == nil || need <= w.free {
+		return true
+	}
+	size := max(need, min(cap(w.Buf)/2*3, int(w.tab.budget.limit)))
+	if w.refused = w.refused || !w.tab.grow(size-w.charged); !w.refused {
+		w.Buf, w.charged = append(make([]byte, 0, size), w.Buf...), size
+	}
+	return !w.refused
 }
 
 // OK writes the status OK.
@@ -34,12 +88,18 @@ func (w *Writer) Error(s string) {
 func (w *Writer) Int(n int64) { w.Buf = redcon.AppendInt(w.Buf, n) }
 
 // Bytes writes a bulk string.
-func (w *Writer) Bytes(b []byte) { w.Buf = redcon.AppendBulk(w.Buf, b) }
+func (w *Writer) Bytes(b []byte) {
+	if w.room(len(b) + framing) {
+		w.Buf = redcon.AppendBulk(w.Buf, b)
+	}
+}
 
 // Strings writes a bulk string for each of texts.
 func (w *Writer) Strings(texts ...string) {
 	for _, s := range texts {
-		w.Buf = redcon.AppendBulkString(w.Buf, s)
+		if w.room(len(s) + framing) {
+			w.Buf = redcon.AppendBulkString(w.Buf, s)
+		}
 	}
 }
 
@@ -84,7 +144,7 @@ func (w *Writer) Map(n int) {
 
 // retype gives the reply at start its RESP3 type, which redcon does not know.
 func (w *Writer) retype(start int, kind byte) {
-	if w.RESP3 {
+	if w.RESP3 && !w.refused {
 		w.Buf[start] = kind
 	}
 }
