@@ -5,6 +5,13 @@ import "github.com/throughline/throughline/proxy/resp"
 // databases is how many logical databases SELECT offers. Mappings apply in all.
 const databases = 16
 
+func (s *Server) databases() int {
+	if s.redis != nil && s.redis.Clustered() {
+		return 1
+	}
+	return databases
+}
+
 func ping(c *call) error {
 	switch len(c.args) {
 	case 1:
@@ -43,7 +50,9 @@ func selectDB(c *call) error {
 	if err != nil {
 		return err
 	}
-	if db < 0 || db >= databases {
+	if db > 0 && c.conn.server.databases() == 1 {
+		return errOneDatabase
+	} else if db < 0 || db >= databases {
 		return errDatabaseIndex
 	}
 	c.conn.update(func(cl *client) { cl.db = db })

@@ -20,7 +20,7 @@ func withRedis(own handler, merge func(c *call, ours, theirs passthrough.Reply) 
 			return nil
 		}
 		ours := passthrough.Reply(c.Buf[start:])
-		switch theirs, err := c.conn.ask(c.args, false); {
+		switch theirs, err := c.conn.ask("", c.args, false); {
 		case err != nil || theirs.IsError() && !ours.IsError():
 		case ours.IsError() || merge == nil:
 			c.Buf = append(c.Buf[:start], theirs...)

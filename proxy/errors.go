@@ -24,6 +24,7 @@ const (
 	errOverflow       replyError = "ERR increment or decrement would overflow"
 	errDecrOverflow   replyError = "ERR decrement would overflow"
 	errDatabaseIndex  replyError = "ERR DB index is out of range"
+	errOneDatabase    replyError = "ERR DB index is out of range: Redis is a cluster, which has database 0 only"
 	errNoCluster      replyError = "ERR This instance has cluster support disabled"
 	errProtoVersion   replyError = "ERR Protocol version is not an integer or out of range"
 	errNoProto        replyError = "NOPROTO unsupported protocol version"

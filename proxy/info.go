@@ -94,7 +94,7 @@ func configGet(c *call) error {
 	var found []string
 	for _, setting := range [][]string{
 		{"appendonly", "no"},
-		{"databases", strconv.Itoa(databases)},
+		{"databases", strconv.Itoa(s.databases())},
 		{"maxclients", strconv.Itoa(s.limits.Connections)},
 		{"proto-max-bulk-len", strconv.Itoa(s.limits.Request)},
 		{"save", ""},

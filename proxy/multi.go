@@ -43,7 +43,7 @@ type multi struct {
 // A watchlist is what a connection has watched.
 type watchlist struct {
 	rows   []*backend.Watch
-	link   *passthrough.Link // holds the watches of unmapped keys
+	plain  *passthrough.Watch // of unmapped keys
 	count  int
 	bytes  int
 	failed bool // a WATCH did not take, so EXEC must not run unguarded
@@ -123,7 +123,7 @@ func (c *conn) admitToMulti(req *request) error {
 	switch {
 	case m.writesRows && m.writesPlain:
 		return errWritesBoth
-	case m.writesRows && c.watched.link != nil, m.writesPlain && c.watched.rows != nil:
+	case m.writesRows && c.watched.plain != nil, m.writesPlain && c.watched.rows != nil:
 		return errWatchOther
 	case len(m.queue) >= limits.MultiCommands:
 		return errorf("a transaction may have %d commands; see limits.multi_commands", limits.MultiCommands)
@@ -214,17 +214,12 @@ func watch(c *call) error {
 	return c.done(err)
 }
 
-func (c *conn) watchPlain(args [][]byte) (err error) {
+func (c *conn) watchPlain(args [][]byte) error {
 	w := &c.watched
-	if w.link == nil {
-		if w.link, err = c.server.redis.Borrow(c.target()); err != nil {
-			return relayError(err, false)
-		}
+	if w.plain == nil {
+		w.plain = c.server.redis.NewWatch()
 	}
-	var b passthrough.Batch
-	b.Add(args)
-	w.link.Do(c.target(), &b)
-	reply, err := b.Reply(0)
+	reply, err := w.plain.Add(c.target(), args)
 	if err != nil {
 		return relayError(err, false)
 	} else if reply.IsError() {
@@ -243,11 +238,8 @@ func (c *conn) unwatch() {
 	for _, row := range w.rows {
 		row.Stop()
 	}
-	if w.link != nil {
-		if _, err := w.link.Ask("UNWATCH"); err != nil {
-			w.link.Close()
-		}
-		c.server.redis.Release(w.link)
+	if w.plain != nil {
+		w.plain.End(true)
 	}
 	*w = watchlist{}
 }

@@ -13,7 +13,7 @@ const errNoPubSub replyError = "ERR pub/sub needs the redis setting, but for the
 // A subscriber holds a connection's subscriptions. Its link speaks RESP3
 // whatever the client does, so that pushes can be told from replies.
 type subscriber struct {
-	link             *passthrough.Link
+	link             *passthrough.Subscriber
 	channels, shards atomic.Int64 // as the client was last told; channels includes patterns
 }
 
@@ -75,11 +75,11 @@ func (c *conn) changeSubscriptions(name string, args [][]byte) (err error) {
 				c.drop()
 			}
 		}}
-		if s.link, err = c.server.redis.Dial(passthrough.Target{DB: c.server.home(), RESP3: true}, listener); err != nil {
+		if s.link, err = c.server.redis.NewSubscriber(listener); err != nil {
 			return relayError(err, false)
 		}
 	}
-	refusal, err := s.link.Subscribe(args)
+	refusal, err := s.link.Change(name, args)
 	if err != nil {
 		return relayError(err, false)
 	} else if refusal != nil {

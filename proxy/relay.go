@@ -41,7 +41,9 @@ func (c *conn) target() passthrough.Target {
 
 // relayError gives a failure of Redis the code that tells whether anything was written.
 func relayError(err error, writes bool) error {
-	switch {
+	switch refusal, refused := errors.AsType[passthrough.Refusal](err); {
+	case refused:
+		return replyError(refusal)
 	case writes && !errors.Is(err, passthrough.ErrNotSent):
 		return replyError("UNKNOWN " + err.Error())
 	case errors.Is(err, passthrough.ErrTooBig):
@@ -52,19 +54,17 @@ func relayError(err error, writes bool) error {
 
 // relay runs b, which holds the plain parts of requests.
 func (c *conn) relay(b *passthrough.Batch, requests []request) {
-	if !c.tracker.needsLink(requests) {
-		c.server.redis.Do(c.id, c.target(), b)
-	} else if link, err := c.tracker.connect(); err != nil {
-		b.Fail(err)
+	if c.tracker.needsLink(requests) {
+		c.server.redis.DoOn(c.tracker.linkTo, c.target(), b)
 	} else {
-		link.Do(c.target(), b)
+		c.server.redis.Do(c.id, c.target(), b)
 	}
 }
 
-// ask runs one command on a shared link.
-func (c *conn) ask(args [][]byte, writes bool) (passthrough.Reply, error) {
+// ask runs one command on a shared link. Of a cluster's masters it takes the given one, if any.
+func (c *conn) ask(master string, args [][]byte, writes bool) (passthrough.Reply, error) {
 	var b passthrough.Batch
-	b.Add(args)
+	b.AddAt(master, args)
 	c.relay(&b, nil)
 	reply, err := b.Reply(0)
 	if err != nil {
@@ -76,7 +76,7 @@ func (c *conn) ask(args [][]byte, writes bool) (passthrough.Reply, error) {
 func (c *conn) finishRelays() {
 	run, b := &c.run, &c.run.batch
 	for i := range run.requests {
-		b.Add(run.requests[i].plain)
+		b.AddFor(run.requests[i].name(), run.requests[i].plain)
 	}
 	c.relay(b, run.requests)
 	if run.full() {
@@ -116,9 +116,7 @@ func (c *conn) block(req request) {
 	c.releasePushes()
 	b := &c.run.batch
 	b.Add(req.plain)
-	if link, err := c.server.redis.Borrow(c.target()); err != nil {
-		b.Fail(err)
-	} else {
+	c.server.redis.Block(c.target(), b, func(link *passthrough.Link) (waits bool) {
 		patience, _ := req.remote.Blocks(req.plain)
 		if name := req.name(); name == "wait" || name == "waitaof" {
 			// Redis waits for a connection's own writes, and the client's went by
@@ -126,16 +124,16 @@ func (c *conn) block(req request) {
 			_, _ = link.Ask("PUBLISH", waitChannel, "")
 		}
 		link.Block(b, patience, c.readAhead, c.wake)
-		c.server.redis.Release(link)
 		if _, err := b.Reply(0); err != nil && c.input.err != nil {
 			c.ended = true
 		}
-		c.input.err = nil
+		waits, c.input.err = c.input.err == nil, nil
 		_ = c.socket.SetReadDeadline(time.Time{})
 		if c.server.stopping.Err() != nil || c.dropped.Load() {
 			c.wake()
 		}
-	}
+		return waits
+	})
 	c.holdPushes()
 	requests := []request{req}
 	c.tracker.cannotTrack(requests)

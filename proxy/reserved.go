@@ -151,17 +151,24 @@ func flushPlain(c *call) error {
 	if c.conn.server.redis == nil {
 		return c.done(nil)
 	}
-	for place := ""; ; {
-		reply, err := c.conn.ask(c.conn.flushStep(&c.request, place, 1), true)
+	masters, err := c.conn.server.redis.Masters()
+	if err != nil {
+		return relayError(err, false)
+	}
+	for place, begun := "", false; len(masters) > 0; begun = true {
+		reply, err := c.conn.ask(masters[0], c.conn.flushStep(&c.request, place, 1), true)
 		switch {
-		case place != "" && (err != nil || reply.IsError()):
+		case begun && (err != nil || reply.IsError()):
 			return replyError("UNKNOWN Redis failed after some of the keys were deleted")
 		case err != nil:
 			return err
-		case reply[0] != '$':
-			c.Buf = append(c.Buf, reply...)
-			return nil
+		case reply.IsError():
+			return replyError(reply.Text())
+		case reply[0] == '$':
+			place = string(reply.Text())
+		default:
+			place, masters = "", masters[1:]
 		}
-		place = string(reply.Text())
 	}
+	return c.done(nil)
 }

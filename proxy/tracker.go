@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,7 +19,7 @@ const (
 )
 
 // A tracker tells a client when the copies that it keeps must go. The store
-// watches mapped keys for it, and Redis those read on its link. Methods that
+// watches mapped keys for it, and Redis those read on its links. Methods that
 // take requests accept a nil tracker.
 type tracker struct {
 	trackingMode
@@ -29,8 +28,8 @@ type tracker struct {
 	redirect atomic.Int64 // the client that gets the pushes, or 0
 	gate     gate
 
-	link, notices *passthrough.Link // one and the same in RESP3
-	resp3         bool              // when they were opened
+	links     map[string]*trackingLink // by master
+	stopMoves func()
 
 	mu     sync.Mutex
 	copies *simplelru.LRU[string, *clientCopy]
@@ -42,7 +41,7 @@ type clientCopy struct {
 }
 
 func newTracker(c *conn) *tracker {
-	t := &tracker{conn: c}
+	t := &tracker{conn: c, links: map[string]*trackingLink{}}
 	t.gate.deliver = t.forward
 	t.copies, _ = simplelru.NewLRU[string, *clientCopy](maxTracked+1, nil) // fails only for a size below 1
 	return t
@@ -194,93 +193,6 @@ func (t *tracker) expectWrites(requests []request) (settle func(written bool)) {
 			if held.stop(); !written {
 				t.invalidate(name)
 			}
-		}
-	}
-}
-
-// needsLink reports whether Redis must know that requests come from this client.
-func (t *tracker) needsLink(requests []request) bool {
-	return t != nil && slices.ContainsFunc(requests, func(req request) bool {
-		return req.tracked && !t.broadcast || req.writes && t.noLoop
-	})
-}
-
-// connect returns the link on which Redis tracks the client's reads.
-func (t *tracker) connect() (_ *passthrough.Link, err error) {
-	redis, target := t.conn.server.redis, t.conn.target()
-	if t.link != nil {
-		if !t.link.Lost() && !t.notices.Lost() && t.resp3 == target.RESP3 {
-			return t.link, nil
-		}
-		t.disconnect()
-		t.invalidateAll()
-	}
-	defer func() {
-		if err != nil {
-			t.disconnect()
-		}
-	}()
-	broadcast := t.broadcast
-	listener := passthrough.Listener{Push: t.hear, Lost: func() {
-		if t.invalidateAll(); broadcast { // no read of the client's would bring the link back
-			t.conn.drop()
-		}
-	}}
-	if t.link, err = redis.Dial(target, listener); err != nil {
-		return nil, err
-	}
-	if t.notices, t.resp3 = t.link, target.RESP3; !t.resp3 {
-		if t.notices, err = redis.Dial(passthrough.Target{DB: target.DB, RESP3: true}, listener); err != nil {
-			return nil, err
-		}
-	}
-	return t.link, t.enable(t.trackingMode)
-}
-
-// enable turns tracking on in Redis, or adds to it.
-func (t *tracker) enable(mode trackingMode) error {
-	words := []string{"CLIENT", "TRACKING", "ON"}
-	if t.notices != t.link {
-		id, err := t.notices.Ask("CLIENT", "ID")
-		if err != nil {
-			return err
-		}
-		words = append(words, "REDIRECT", strconv.FormatInt(id.Int(), 10))
-	}
-	if mode.broadcast {
-		words = append(words, "BCAST")
-	}
-	if mode.noLoop {
-		words = append(words, "NOLOOP")
-	}
-	for _, prefix := range mode.prefixes {
-		words = append(words, "PREFIX", prefix)
-	}
-	_, err := t.link.Ask(words...)
-	return err
-}
-
-func (t *tracker) disconnect() {
-	for _, link := range []*passthrough.Link{t.link, t.notices} {
-		if link != nil {
-			link.Close()
-		}
-	}
-	t.link, t.notices = nil, nil
-}
-
-func (t *tracker) invalidateAll() { t.conn.post(&t.gate, pushOf("invalidate", nullReply)) }
-
-// hear passes on Redis's invalidations, without the keys that the client may not see.
-func (t *tracker) hear(push passthrough.Reply) {
-	switch parts := push.Elements(); {
-	case string(parts[0].Text()) != "invalidate":
-	case parts[1].IsNull():
-		t.invalidateAll()
-	default:
-		keys := slices.DeleteFunc(parts[1].Elements(), func(key passthrough.Reply) bool { return t.conn.hidden(key.Text()) })
-		if len(keys) > 0 {
-			t.conn.post(&t.gate, pushOf("invalidate", arrayOf(keys...)))
 		}
 	}
 }

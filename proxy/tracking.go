@@ -114,8 +114,11 @@ func (c *conn) startTracking(mode trackingMode, redirect int64) (err error) {
 		c.holding = true
 	}
 	t := c.tracker
-	if t.link != nil && !t.link.Lost() && !t.notices.Lost() { // otherwise connect applies the mode
-		if err := t.enable(mode); err != nil {
+	for _, l := range t.links {
+		if l.lost() { // its successor will get the mode
+			continue
+		}
+		if err := l.enable(mode); err != nil {
 			return relayError(err, false)
 		}
 	}
@@ -126,7 +129,7 @@ func (c *conn) startTracking(mode trackingMode, redirect int64) (err error) {
 	t.trackingMode = mode
 	t.redirect.Store(redirect)
 	if isNew && mode.broadcast && c.server.redis != nil {
-		if _, err := t.connect(); err != nil {
+		if err := t.connectAll(); err != nil {
 			c.stopTracking()
 			return relayError(err, false)
 		}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,7 +21,7 @@ var errWatchedChanged = errors.New("a watched key has changed")
 // the side that writes goes last: a failure before it has changed nothing.
 // Commands that are the proxy's alone, such as PING, run once all went well.
 func (c *conn) transact(queue []request, w *watchlist) ([]passthrough.Reply, error) {
-	if w.failed || w.link != nil && w.link.Lost() {
+	if w.failed || w.plain != nil && w.plain.Lost() {
 		return nil, errWatchedChanged
 	}
 	rows, plain := make([]passthrough.Reply, len(queue)), make([]passthrough.Reply, len(queue))
@@ -135,10 +136,19 @@ func (c *conn) runOnRows(queue []request, tx *backend.Tx, rows []backend.Result,
 
 func (c *conn) transactPlain(queue []request, w *watchlist, replies []passthrough.Reply) error {
 	requests := slices.DeleteFunc(slices.Clone(queue), func(req request) bool { return req.plain == nil })
-	if len(requests) == 0 && w.link == nil {
+	if len(requests) == 0 && w.plain == nil {
 		return nil
 	}
 	var b passthrough.Batch
+	if !c.multi.open { // one mixed read, which a cluster may divide among its masters
+		b.Add(queue[0].plain)
+		c.relay(&b, requests)
+		var err error
+		if replies[0], err = b.Reply(0); err != nil {
+			return relayError(err, false)
+		}
+		return nil
+	}
 	b.AddWords("MULTI")
 	places, selected := map[int]int{}, false // from a place in EXEC's reply to one in the queue
 	for i, req := range queue {
@@ -148,29 +158,31 @@ func (c *conn) transactPlain(queue []request, w *watchlist, replies []passthroug
 			selected = true
 		} else if req.plain != nil {
 			places[b.Len()-1] = i
-			b.Add(req.plain)
+			b.AddFor(req.name(), req.plain)
 		}
 	}
 	if selected { // the link must stay as it was
 		b.AddWords("SELECT", strconv.FormatInt(c.client.db, 10))
 	}
-	b.AddWords("EXEC")
-	if w.link == nil {
+	if w.plain == nil {
+		b.AddWords("EXEC")
 		c.relay(&b, requests)
 	} else {
-		w.link.Do(c.target(), &b)
+		w.plain.Exec(c.target(), &b)
 		c.tracker.cannotTrack(requests)
 	}
 
 	reply, err := b.Reply(b.Len() - 1)
 	switch {
+	case errors.Is(err, passthrough.ErrWatchLost):
+		return errWatchedChanged
 	case err != nil:
 		return relayError(err, slices.ContainsFunc(requests, isWrite))
 	case reply.IsError():
 		return plainAbort(&b, reply)
-	case w.link != nil: // EXEC has ended its watches
-		c.server.redis.Release(w.link)
-		w.link = nil
+	case w.plain != nil: // EXEC has ended its watches
+		w.plain.End(false)
+		w.plain = nil
 	}
 	if reply.IsNull() {
 		return errWatchedChanged
@@ -187,7 +199,9 @@ func (c *conn) transactPlain(queue []request, w *watchlist, replies []passthroug
 // client was told QUEUED.
 func plainAbort(b *passthrough.Batch, exec passthrough.Reply) error {
 	for i := range b.Len() - 1 {
-		if reply, _ := b.Reply(i); reply.IsError() {
+		if reply, _ := b.Reply(i); bytes.HasPrefix(reply, []byte("-TRYAGAIN ")) {
+			return replyError(reply.Text())
+		} else if reply.IsError() {
 			return errorf("%s", reply.Text())
 		}
 	}

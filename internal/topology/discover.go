@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	askTimeout = time.Second            // for one server's answer
+	askTimeout = 2 * time.Second        // for one server's answer
 	grace      = 100 * time.Millisecond // for the other answers, after the first
 )
 
@@ -32,7 +32,7 @@ func (d *Deployment) Discover(ctx context.Context) (*Layout, error) {
 	if d.Kind == Single {
 		return &Layout{Masters: d.seeds}, nil
 	}
-	answers, err := d.askAll(ctx)
+	answers, err := d.askAll()
 	if err != nil {
 		return nil, err
 	}
@@ -70,10 +70,10 @@ collect:
 }
 
 // askAll returns a channel with room for every answer.
-func (d *Deployment) askAll(ctx context.Context) (<-chan answer, error) {
+func (d *Deployment) askAll() (<-chan answer, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.closed {
+	if d.closing.Err() != nil {
 		return nil, redis.ErrClosed
 	}
 	d.add(d.seeds)
@@ -84,8 +84,8 @@ func (d *Deployment) askAll(ctx context.Context) (<-chan answer, error) {
 	answers := make(chan answer, len(d.clients))
 	for addr, client := range d.clients {
 		d.asking.Go(func() {
-			// A slow server keeps its connection, to be in time for the next round.
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askTimeout)
+			// Not the caller's context: a slow server keeps its connection for the next round.
+			ctx, cancel := context.WithTimeout(d.closing, askTimeout)
 			defer cancel()
 			layout, err := ask(ctx, client)
 			if err != nil {
@@ -119,7 +119,7 @@ func (d *Deployment) add(addrs []string) {
 func (d *Deployment) keep(masters []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.closed {
+	if d.closing.Err() != nil {
 		return
 	}
 	d.add(masters)
@@ -134,7 +134,7 @@ func (d *Deployment) keep(masters []string) {
 // Close ends the connections that Discover keeps.
 func (d *Deployment) Close() {
 	d.mu.Lock()
-	d.closed = true
+	d.stop()
 	for _, client := range d.clients {
 		_ = client.Close()
 	}

@@ -5,8 +5,8 @@ package topology
 
 import (
 	"cmp"
+	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/url"
 	"slices"
@@ -37,10 +37,12 @@ type Deployment struct {
 	name                           string // of the master, among the sentinels
 	sentinelUser, sentinelPassword string
 
+	closing context.Context
+	stop    context.CancelFunc
 	asking  sync.WaitGroup
+
 	mu      sync.Mutex
 	clients map[string]*redis.Client // of the servers to ask
-	closed  bool
 }
 
 var errURL = errors.New("it is not a URL; percent-encode any special character in a password")
@@ -91,6 +93,7 @@ func Parse(text string) (*Deployment, error) {
 		return nil, errors.New("a Redis Cluster has database 0 only")
 	}
 	d.data = *options
+	d.closing, d.stop = context.WithCancel(context.Background())
 	return d, nil
 }
 
@@ -106,7 +109,7 @@ func (d *Deployment) parseHosts(list, defaultPort string) ([]string, error) {
 		}
 		port := cmp.Or(u.Port(), defaultPort)
 		if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-			return nil, fmt.Errorf("port number %d of the URL is over 65535", len(addrs)+1)
+			return nil, errors.New("a port of the URL is over 65535")
 		}
 		addrs = append(addrs, net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), port))
 	}

@@ -1,6 +1,7 @@
 package passthrough
 
 import (
+	"slices"
 	"time"
 
 	"github.com/tidwall/redcon"
@@ -12,15 +13,18 @@ const (
 )
 
 // A Batch is commands that go to Redis together, with none between them, and
-// then their replies. The zero Batch is empty, and Reset lets one be reused.
+// then their replies. On a cluster that holds for a transaction only. The zero
+// Batch is empty, and Reset lets one be reused.
 type Batch struct {
 	commands []byte
 	count    int
+	calls    []call
 
 	replies []Reply // nil for one that was too big
 	arena   []byte  // where the latest replies lie
 	size    int
-	err     error // of the commands without a reply
+	err     error   // of the commands without a reply
+	errs    []error // on a cluster, of each command
 
 	wait      time.Duration // how long Redis may take, or forever
 	untilPong bool
@@ -30,8 +34,28 @@ type Batch struct {
 
 const forever time.Duration = -1
 
-// Add appends a command.
-func (b *Batch) Add(args [][]byte) {
+// A call is what it takes to route a command in a cluster.
+type call struct {
+	args   [][]byte
+	name   string // of the client's command, if args stand in for it
+	master string
+}
+
+// Add appends a command. Its arguments must last until the batch has run.
+func (b *Batch) Add(args [][]byte) { b.add(call{args: args}) }
+
+// AddFor is Add for args that do the work of the named command, and go where it would.
+func (b *Batch) AddFor(name string, args [][]byte) { b.add(call{args: args, name: name}) }
+
+// AddAt is Add for a command that one master of a cluster is to run.
+func (b *Batch) AddAt(master string, args [][]byte) { b.add(call{args: args, master: master}) }
+
+func (b *Batch) add(c call) {
+	b.calls = append(b.calls, c)
+	b.encode(c.args)
+}
+
+func (b *Batch) encode(args [][]byte) {
 	b.commands = redcon.AppendArray(b.commands, len(args))
 	for _, arg := range args {
 		b.commands = redcon.AppendBulk(b.commands, arg)
@@ -61,21 +85,41 @@ func (b *Batch) Size() int { return b.size }
 func (b *Batch) Fail(err error) { b.err = err }
 
 // Reply returns the i'th command's reply, which lasts until Reset, or else
-// ErrNotSent, ErrNoReply or ErrTooBig.
+// an error. Only ErrNotSent, ErrWatchLost and a Refusal say that it did not run.
 func (b *Batch) Reply(i int) (Reply, error) {
 	switch {
 	case i >= len(b.replies):
 		return nil, b.err
+	case b.errs != nil:
+		return b.replies[i], b.errs[i]
 	case b.replies[i] == nil:
 		return nil, ErrTooBig
 	}
 	return b.replies[i], nil
 }
 
+// settle gives the next command its outcome.
+func (b *Batch) settle(reply Reply, err error) {
+	b.replies, b.errs, b.size = append(b.replies, reply), append(b.errs, err), b.size+len(reply)
+}
+
+// objection returns the first error among the replies to n commands, such as a
+// transaction, if the last has failed.
+func (b *Batch) objection(first, n int) Reply {
+	if last, _ := b.Reply(first + n - 1); !last.IsError() {
+		return nil
+	}
+	return b.replies[first+slices.IndexFunc(b.replies[first:], Reply.IsError)]
+}
+
+// rewind forgets the outcome, so that the batch can go to another server.
+func (b *Batch) rewind() { b.replies, b.size, b.err = b.replies[:0], 0, nil }
+
 // Reset empties the batch.
 func (b *Batch) Reset() {
 	clear(b.replies)
-	*b = Batch{commands: reusable(b.commands), arena: reusable(b.arena), replies: b.replies[:0], done: b.done}
+	clear(b.calls)
+	*b = Batch{commands: reusable(b.commands), calls: b.calls[:0], arena: reusable(b.arena), replies: b.replies[:0], done: b.done}
 }
 
 func reusable(buf []byte) []byte {

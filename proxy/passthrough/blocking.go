@@ -1,8 +1,10 @@
 package passthrough
 
 import (
+	"bytes"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -35,4 +37,63 @@ func (cmd *Command) Blocks(args [][]byte) (patience time.Duration, blocks bool) 
 		patience = time.Duration(n * float64(unit))
 	}
 	return patience, true
+}
+
+// Block has hold run b, which is one command that Blocks, on a link of its own.
+// hold reports whether the client still waits: a cluster sends the command on
+// when its slot moves.
+func (u *Upstream) Block(t Target, b *Batch, hold func(*Link) bool) {
+	trips, err := u.planBlock(b.calls[0])
+	for _, trip := range trips {
+		var reply Reply
+		waits := true
+		reply, err = u.chase(&trip, func(addr string) (Reply, error) {
+			if !waits {
+				return nil, errMoving
+			}
+			link, err := u.borrow(addr, t)
+			if err != nil {
+				return nil, err
+			}
+			defer u.release(link)
+			if err := trip.announce(link); err != nil {
+				return nil, err
+			}
+			b.rewind()
+			waits = hold(link)
+			return b.Reply(0)
+		})
+		if !waits || !bytes.HasPrefix(reply, []byte("-NOTBUSY")) {
+			break
+		}
+	}
+	if err != nil {
+		b.rewind()
+		b.Fail(err)
+	}
+}
+
+// planBlock returns several trips for a search for the master that runs a script.
+func (u *Upstream) planBlock(c call) ([]trip, error) {
+	if !u.Clustered() {
+		return []trip{{slot: noSlot}}, nil
+	}
+	name, keys, err := u.describe(c)
+	switch {
+	case err != nil:
+		return nil, err
+	case name == "wait" || name == "waitaof":
+		return nil, Refusal("ERR " + strings.ToUpper(name) + " is not passed on to a Redis Cluster, where a client's writes are spread over several masters")
+	case name == "script|kill" || name == "function|kill":
+		var trips []trip
+		for _, master := range u.layout.Load().Masters {
+			trips = append(trips, trip{slot: noSlot, addr: master})
+		}
+		return trips, nil
+	}
+	slot, err := slotOf(keys)
+	if err != nil {
+		return nil, err
+	}
+	return []trip{{slot: slot}}, nil
 }

@@ -53,15 +53,13 @@ func (u *Upstream) Lookup(args [][]byte) (*Command, error) {
 }
 
 func (u *Upstream) loadCatalog() error {
-	// The limit on clients' replies may be lower than this one's size.
-	l, err := u.dial(Target{DB: u.Home()}, Listener{}, Options{Timeout: u.options.Timeout, Replies: 64 << 20})
-	if err != nil {
-		return err
-	}
-	defer l.Close()
-	reply, err := l.Ask("COMMAND")
-	if err == nil {
-		u.catalog.Store(new(parseCatalog(reply)))
+	masters, err := u.Masters()
+	for _, master := range masters {
+		var reply Reply
+		if reply, err = u.inquire(master, "COMMAND"); err == nil {
+			u.catalog.Store(new(parseCatalog(reply)))
+			break
+		}
 	}
 	return err
 }

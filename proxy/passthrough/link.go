@@ -30,10 +30,13 @@ type Listener struct {
 // batches that wait, and another hands the replies to them in the same order.
 // Callers may share a link as long as they give one Target.
 type Link struct {
+	addr     string
 	socket   net.Conn
 	options  Options
 	listener Listener
+	screen   func(*Batch) // if set, sees the replies before their caller does
 	target   Target
+	replica  bool          // as HELLO last said
 	wake     chan struct{} // the writer has work
 	ended    chan struct{} // the reader has returned
 	lost     atomic.Bool
@@ -48,16 +51,16 @@ type Link struct {
 	cause   error // of the loss
 }
 
-func newLink(ctx context.Context, socket net.Conn, o Options, listener Listener) *Link {
-	l := &Link{socket: socket, options: o, listener: listener, wake: make(chan struct{}, 1), ended: make(chan struct{})}
-	forget := context.AfterFunc(ctx, func() { _ = socket.Close() })
+// open starts the link, which is lost when ctx ends.
+func (l *Link) open(ctx context.Context) {
+	l.wake, l.ended = make(chan struct{}, 1), make(chan struct{})
+	forget := context.AfterFunc(ctx, func() { _ = l.socket.Close() })
 	go l.write()
 	go func() {
 		defer close(l.ended)
 		defer forget()
 		l.fail(l.read())
 	}()
-	return l
 }
 
 // Lost reports whether the connection has ended.
@@ -72,19 +75,26 @@ func (l *Link) Close() {
 
 // Do runs b and waits for its replies.
 func (l *Link) Do(t Target, b *Batch) {
+	if l.start(t, b) {
+		<-b.done
+	}
+}
+
+// start reports whether b is on its way, so that b.done must be awaited.
+func (l *Link) start(t Target, b *Batch) bool {
 	if t != l.target {
 		if b.err = l.enter(t); b.err != nil {
-			return
+			return false
 		}
 	}
 	b.wait = l.options.Timeout
 	l.send(b)
-	<-b.done
+	return true
 }
 
-// Subscribe runs a command that Redis confirms with pushes, and returns after
+// subscribe runs a command that Redis confirms with pushes, and returns after
 // the Listener has heard them all. The reply is Redis's error, or nil.
-func (l *Link) Subscribe(args [][]byte) (Reply, error) {
+func (l *Link) subscribe(args [][]byte) (Reply, error) {
 	b := Batch{untilPong: true}
 	b.Add(args)
 	b.AddWords("PING")
@@ -203,7 +213,9 @@ func (l *Link) read() error {
 		if last, err := b.receive(in, l.options.Replies); err != nil {
 			return err
 		} else if last {
-			l.advance()
+			if l.advance(); l.screen != nil {
+				l.screen(b)
+			}
 			b.finish(nil)
 			b = nil
 		}

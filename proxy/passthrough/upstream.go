@@ -1,7 +1,8 @@
 // Package passthrough carries commands to Redis and their replies back, byte
-// for byte. It owns the connections, the choice of the server that takes a
-// command (upstream.go), and what Redis says of its commands (catalog.go). It
-// never sends anything twice, and knows nothing of mappings.
+// for byte. It owns the connections (upstream.go), the choice of the server that
+// takes a command (masters.go, and for a cluster plan.go and cluster.go), and what
+// Redis says of its commands (catalog.go). It never sends again what may have
+// run, and knows nothing of mappings.
 package passthrough
 
 import (
@@ -17,13 +18,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/throughline/throughline/internal/topology"
 )
 
 const (
-	maxShared = 4  // links for each Target
-	maxIdle   = 32 // links kept for Borrow
+	maxShared = 4  // links for each Target and master
+	maxIdle   = 32 // links kept for borrow
 )
 
 var (
@@ -34,7 +36,8 @@ var (
 	// ErrTooBig marks a command that ran, and whose reply was dropped.
 	ErrTooBig = errors.New("the replies are over limits.output; ask for less at a time")
 
-	errURL = errors.New("the redis setting is not a URL")
+	errPartly  = errors.New("only some masters of the Redis Cluster ran the command")
+	errDeposed = fmt.Errorf("%w: the master is changing", ErrNotSent)
 )
 
 // Options bound an Upstream.
@@ -53,11 +56,17 @@ type Target struct {
 type lane struct {
 	Target
 	number int64
+	addr   string
 }
 
 // An Upstream is the Redis behind the proxy. It is safe for concurrent use.
 type Upstream struct {
-	server  *redis.Options // nil if the URL is bad
+	redis   *topology.Deployment // nil if the URL is bad
+	badURL  error
+	kind    topology.Kind
+	home    int64
+	layout  atomic.Pointer[topology.Layout]
+	doubts  chan struct{}
 	options Options
 	lanes   int64
 	catalog atomic.Pointer[catalog]
@@ -67,43 +76,73 @@ type Upstream struct {
 	stop    context.CancelFunc
 
 	mu     sync.RWMutex
+	nodes  map[string]node
 	shared map[lane]*Link
 	idle   []*Link
+
+	movesMu sync.Mutex
+	moves   map[*func(bool)]struct{}
 }
 
 // New returns an Upstream that connects when it is first used.
 func New(url string, o Options) *Upstream {
-	u := &Upstream{options: o, lanes: int64(min((runtime.GOMAXPROCS(0)+3)/4, maxShared)), shared: map[lane]*Link{}}
-	u.server, _ = redis.ParseURL(url) // its errors can quote the password
+	u := &Upstream{
+		options: o, lanes: int64(min((runtime.GOMAXPROCS(0)+3)/4, maxShared)), doubts: make(chan struct{}, 1),
+		nodes: map[string]node{}, shared: map[lane]*Link{}, moves: map[*func(bool)]struct{}{},
+	}
 	u.closing, u.stop = context.WithCancel(context.Background())
+	var err error
+	if u.redis, err = topology.Parse(url); err != nil {
+		u.badURL = fmt.Errorf("%w: the redis setting is wrong: %w", ErrNotSent, err)
+	} else {
+		u.kind, u.home = u.redis.Kind, int64(u.redis.Node("").DB)
+	}
 	return u
 }
 
 // Home is the logical database that the URL names.
-func (u *Upstream) Home() int64 {
-	if u.server == nil {
-		return 0
-	}
-	return int64(u.server.DB)
-}
+func (u *Upstream) Home() int64 { return u.home }
 
 // Close cuts every link.
-func (u *Upstream) Close() { u.stop() }
-
-// Do runs b on a link that clients share, so its commands must neither block
-// nor leave state behind.
-func (u *Upstream) Do(client int64, t Target, b *Batch) {
-	at := lane{t, client % u.lanes}
-	l := u.linkAt(at)
-	if l == nil {
-		opened, err, _ := u.flights.Do(fmt.Sprint(at), func() (any, error) { return u.open(at) })
-		if err != nil {
-			b.Fail(err)
-			return
-		}
-		l = opened.(*Link)
+func (u *Upstream) Close() {
+	if u.stop(); u.redis != nil {
+		u.redis.Close()
 	}
-	l.Do(t, b)
+}
+
+// Do runs b on links that clients share, so its commands must neither block
+// nor leave state behind. A transaction must be a batch of its own.
+func (u *Upstream) Do(client int64, t Target, b *Batch) {
+	if u.Clustered() {
+		u.DoOn(func(addr string) (*Link, error) { return u.share(lane{t, client % u.lanes, addr}) }, t, b)
+	} else if masters, err := u.Masters(); err != nil {
+		b.Fail(err)
+	} else if l, err := u.share(lane{t, client % u.lanes, masters[0]}); err != nil {
+		b.Fail(err)
+	} else {
+		l.Do(t, b)
+	}
+}
+
+// DoOn is Do on the caller's links. The errors of linkTo must be ErrNotSent.
+func (u *Upstream) DoOn(linkTo func(addr string) (*Link, error), t Target, b *Batch) {
+	if masters, err := u.Masters(); err != nil {
+		b.Fail(err)
+	} else if u.Clustered() {
+		u.scatter(linkTo, t, b, masters)
+	} else if l, err := linkTo(masters[0]); err != nil {
+		b.Fail(err)
+	} else {
+		l.Do(t, b)
+	}
+}
+
+func (u *Upstream) share(at lane) (*Link, error) {
+	if l := u.linkAt(at); l != nil {
+		return l, nil
+	}
+	l, err, _ := u.flights.Do(fmt.Sprint(at), func() (any, error) { return u.open(at) })
+	return l.(*Link), err
 }
 
 func (u *Upstream) linkAt(at lane) *Link {
@@ -119,7 +158,7 @@ func (u *Upstream) open(at lane) (*Link, error) {
 	if l := u.linkAt(at); l != nil {
 		return l, nil
 	}
-	l, err := u.Dial(at.Target, Listener{})
+	l, err := u.Dial(at.addr, at.Target, Listener{})
 	if err == nil {
 		u.mu.Lock()
 		defer u.mu.Unlock()
@@ -128,12 +167,12 @@ func (u *Upstream) open(at lane) (*Link, error) {
 	return l, err
 }
 
-// Borrow returns a link for one client, to be given to Release or closed.
-func (u *Upstream) Borrow(t Target) (*Link, error) {
+// borrow returns a link for one client, to be given to release.
+func (u *Upstream) borrow(addr string, t Target) (*Link, error) {
 	var l *Link
 	u.mu.Lock()
 	u.idle = slices.DeleteFunc(u.idle, (*Link).Lost)
-	if i := slices.IndexFunc(u.idle, func(l *Link) bool { return l.target == t }); i >= 0 {
+	if i := slices.IndexFunc(u.idle, func(l *Link) bool { return l.target == t && l.addr == addr }); i >= 0 {
 		l = u.idle[i]
 		u.idle = slices.Delete(u.idle, i, i+1)
 	}
@@ -141,11 +180,11 @@ func (u *Upstream) Borrow(t Target) (*Link, error) {
 	if l != nil {
 		return l, nil
 	}
-	return u.Dial(t, Listener{})
+	return u.Dial(addr, t, Listener{})
 }
 
-// Release takes back a borrowed link that holds no state but its Target.
-func (u *Upstream) Release(l *Link) {
+// release takes back a borrowed link that holds no state but its Target.
+func (u *Upstream) release(l *Link) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.idle = append(u.idle, l); len(u.idle) > maxIdle {
@@ -154,39 +193,61 @@ func (u *Upstream) Release(l *Link) {
 	}
 }
 
-// Dial returns a new link, which the caller must close. Its errors are ErrNotSent.
-func (u *Upstream) Dial(t Target, listener Listener) (*Link, error) {
-	return u.dial(t, listener, u.options)
+// Dial returns a new link to a master, which the caller must close. It is lost
+// when that server stops being a master. Its errors are ErrNotSent.
+func (u *Upstream) Dial(addr string, t Target, listener Listener) (*Link, error) {
+	return u.dial(addr, t, listener, u.options)
 }
 
-func (u *Upstream) dial(t Target, listener Listener, o Options) (*Link, error) {
-	socket, err := u.connect()
+// inquire runs a command of the proxy's own, whose reply may be over the limit on clients'.
+func (u *Upstream) inquire(addr string, words ...string) (Reply, error) {
+	l, err := u.dial(addr, Target{DB: u.home}, Listener{}, Options{Timeout: u.options.Timeout, Replies: 64 << 20})
 	if err != nil {
+		return nil, err
+	}
+	defer l.Close()
+	return l.Ask(words...)
+}
+
+func (u *Upstream) dial(addr string, t Target, listener Listener, o Options) (*Link, error) {
+	ctx, err := u.lifetime(addr)
+	if err != nil {
+		return nil, err
+	}
+	server := u.redis.Node(addr)
+	socket, err := u.connect(ctx, addr, server.TLSConfig)
+	if err != nil {
+		u.doubt()
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	l := newLink(u.closing, socket, o, listener)
+	l := &Link{addr: addr, socket: socket, options: o, listener: listener}
+	if u.kind != topology.Single {
+		l.screen = u.screen
+	}
+	l.open(ctx)
 	var greeting [][]string
-	if user, password := u.server.Username, u.server.Password; user != "" {
+	if user, password := server.Username, server.Password; user != "" {
 		greeting = append(greeting, []string{"AUTH", user, password})
 	} else if password != "" {
 		greeting = append(greeting, []string{"AUTH", password})
 	}
-	if err := l.enter(t, greeting...); err != nil {
+	if err = l.enter(t, greeting...); err == nil && l.replica && u.kind == topology.Sentinel {
+		u.doubt()
+		err = errDeposed
+	}
+	if err != nil {
 		l.Close()
 		return nil, err
 	}
 	return l, nil
 }
 
-func (u *Upstream) connect() (net.Conn, error) {
-	if u.server == nil {
-		return nil, errURL
-	}
+func (u *Upstream) connect(ctx context.Context, addr string, config *tls.Config) (net.Conn, error) {
 	dialer := &net.Dialer{Timeout: u.options.Timeout}
-	if config := u.server.TLSConfig; config != nil {
-		return (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(u.closing, u.server.Network, u.server.Addr)
+	if config != nil {
+		return (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", addr)
 	}
-	return dialer.DialContext(u.closing, u.server.Network, u.server.Addr)
+	return dialer.DialContext(ctx, "tcp", addr)
 }
 
 // enter sends commands, then gives the link t's state.
@@ -200,11 +261,12 @@ func (l *Link) enter(t Target, commands ...[]string) error {
 		commands = append(commands, []string{"SELECT", strconv.FormatInt(t.DB, 10)})
 	}
 	for _, command := range commands {
-		if _, err := l.Ask(command...); err != nil {
+		reply, err := l.Ask(command...)
+		if err != nil {
 			return err
 		}
 		if command[0] == "HELLO" {
-			l.target.RESP3 = t.RESP3
+			l.target.RESP3, l.replica = t.RESP3, string(reply.field("role").Text()) == "replica"
 		}
 	}
 	l.target = t
