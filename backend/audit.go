@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"math/bits"
 	"slices"
 	"time"
 
@@ -77,7 +76,7 @@ func (s *Store) Audit(ctx context.Context, options Audit) (AuditReport, error) {
 func (a *auditor) run(ctx context.Context) error {
 	page := min(a.Rate, auditPage)
 	pace := rate.NewLimiter(rate.Limit(a.Rate), page)
-	for cursor := uint64(0); ; {
+	for cursor := (cache.Cursor{}); ; {
 		names, next, err := a.store.cache.Scan(cursor, page)
 		if err != nil {
 			return err
@@ -94,11 +93,10 @@ func (a *auditor) run(ctx context.Context) error {
 				return err
 			}
 		}
-		if cursor = next; cursor == 0 {
+		if cursor = next; cursor.Done() == 1 {
 			return a.recheckDown(ctx, 0, 1)
 		}
-		// Redis counts its cursor up from the highest bit.
-		if err := a.recheckDown(ctx, maxDoubts, float64(bits.Reverse64(cursor))/math.MaxUint64); err != nil {
+		if err := a.recheckDown(ctx, maxDoubts, cursor.Done()); err != nil {
 			return err
 		}
 	}

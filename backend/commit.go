@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// commitTimeout ends well within the life that Fence.Aged vouches for.
+	// commitTimeout ends well within the life that Fence.Check vouches for.
 	commitTimeout = 4 * time.Second
 	// maxDoubt is how long a commit of unknown outcome keeps its rows fenced.
 	maxDoubt = time.Hour
@@ -39,7 +39,11 @@ func (s *Store) commit(tx *Tx, writes []*Write) error {
 	lift := func() error {
 		s.cache.InvalidateSoon(eventual)
 		s.invalidateAgain(tx.outdated)
-		return fence.Lift()
+		err := fence.Lift()
+		if len(writes) == 0 || slices.ContainsFunc(writes, func(w *Write) bool { return !w.strong }) {
+			s.cache.Await(err, s.deadline()) // these are acknowledged all the same, so the cache must be off first
+		}
+		return err
 	}
 
 	ctx, cancel := context.WithTimeout(context.Background(), min(s.timeout, commitTimeout))
@@ -74,11 +78,17 @@ func (s *Store) commit(tx *Tx, writes []*Write) error {
 
 // beforeCommit decides whether tx may commit, given how raising its fence went.
 func (s *Store) beforeCommit(tx *Tx, writes []*Write, fence *cache.Fence, unfenced []string, raising error) error {
+	early, premature := errors.AsType[*cache.Premature](raising)
 	switch {
-	case errors.Is(raising, cache.ErrPinned):
+	case errors.Is(raising, cache.ErrPinned), premature && !early.Unfenced():
 		return raising
 	case raising != nil && slices.ContainsFunc(writes, func(w *Write) bool { return w.strong }):
+		if premature {
+			raising = early.Unwrap() // waiting would not help it
+		}
 		return errUnfenced(raising)
+	case premature:
+		return raising
 	case raising != nil:
 		unfenced = keysOf(tx.outdated)
 	case len(tx.fresh) > 0:
@@ -87,10 +97,7 @@ func (s *Store) beforeCommit(tx *Tx, writes []*Write, fence *cache.Fence, unfenc
 	if err := s.queueRepair(tx, unfenced); err != nil {
 		return err
 	}
-	if fence.Aged() {
-		return fmt.Errorf("%w: the proxy stalled before the commit", database.ErrUnavailable)
-	}
-	return nil
+	return fence.Check()
 }
 
 // outwait keeps a fence up until its transaction can no longer commit. It

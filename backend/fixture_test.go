@@ -15,6 +15,7 @@ import (
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/database/postgres"
+	"github.com/throughline/throughline/backend/epoch"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -121,6 +122,8 @@ type setup struct {
 	timeout  time.Duration
 	policy   string // of users
 	behind   schema.WriteBehind
+	redis    string // a URL in place of the world's Redis
+	record   bool
 }
 
 func (w *world) node(c setup) *node {
@@ -145,6 +148,17 @@ func (w *world) node(c setup) *node {
 		t.Fatal(err)
 	}
 	o := Options{Redis: "redis://" + n.link.Addr, LocalCache: 1 << 24, Timeout: c.timeout, WriteBehind: c.behind, Log: slog.New(slog.DiscardHandler)}
+	if c.redis != "" {
+		o.Redis = c.redis
+	}
+	if c.record {
+		statements, err := epoch.Table(db).Install(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		w.exec(strings.Join(statements, ";"))
+		o.Record = epoch.Record{DB: db}
+	}
 	if c.solo {
 		o.Redis = ""
 	}

@@ -37,7 +37,8 @@ func addIndexes(indexes map[*schema.Index]*index, s *Store, t *schema.Table) {
 func (s *Store) addTable(t *schema.Table) {
 	s.byID[t.ID()] = t
 	cached := s.cache.Table(t.ID(), cache.TableOptions{
-		Layout: layout(t), StaleFor: t.StaleFor, Eventual: skipsFence(t), Queued: t.Write == schema.Behind,
+		Layout: layout(t), StaleFor: t.StaleFor, Strong: t.Consistency == schema.Strong,
+		Eventual: skipsFence(t), Queued: t.Write == schema.Behind,
 		Unpin: func(pin string) (string, bool) {
 			row, whole := behind.Pin(pin).Over(t, "")
 			return string(row), whole

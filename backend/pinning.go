@@ -76,7 +76,7 @@ func (s *Store) enqueue(ctx context.Context, writes []*Write) error {
 			s.guessPause.Store(guessPause) // nothing is stored, and the answers may rest on a wrong guess
 		case !errors.Is(err, cache.ErrChanged):
 			return err
-		case !s.cache.Reachable():
+		case !s.queue.Reachable():
 			return cache.ErrAway
 		case time.Now().After(until):
 			return fmt.Errorf("%w, or Redis is full", database.ErrLocked)

@@ -31,6 +31,7 @@ type Options struct {
 	Timeout     time.Duration
 	Log         *slog.Logger
 	Repairs     *repair.Tables // nil if they are not installed
+	Record      cache.Record   // nil if it is not installed
 	Passive     bool           // leave sweeping and flushing to the proxies
 	WriteBehind schema.WriteBehind
 }
@@ -68,7 +69,13 @@ type Store struct {
 // Open returns a Store for the tables of s. Redis need not be up.
 func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 	log := cmp.Or(o.Log, slog.Default())
-	c, err := cache.Open(cache.Options{Redis: o.Redis, Database: db.ID(), LocalBytes: o.LocalCache, Log: log})
+	var queued []string
+	for _, t := range s.Tables {
+		if t.Write == schema.Behind {
+			queued = append(queued, t.ID())
+		}
+	}
+	c, err := cache.Open(cache.Options{Redis: o.Redis, Database: db.ID(), LocalBytes: o.LocalCache, Record: o.Record, Queued: queued, Log: log})
 	if err != nil {
 		return nil, err
 	}
@@ -95,6 +102,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 			store.background.Go(func() { store.keepSwept(t) })
 		}
 	}
+	store.followFailovers()
 	if o.Repairs != nil && !c.Solo() {
 		store.background.Go(store.keepDrained)
 	}
@@ -227,7 +235,7 @@ func classify(err error) error {
 	if errors.Is(err, batch.ErrTimeout) || errors.Is(err, context.DeadlineExceeded) {
 		return markedError{fmt.Errorf("%w (limits.command_timeout)", err), ErrTryAgain}
 	}
-	for _, passing := range []error{database.ErrUnavailable, database.ErrLocked, database.ErrConflict, cache.ErrAway, cache.ErrFull, cache.ErrPinned} {
+	for _, passing := range []error{database.ErrUnavailable, database.ErrLocked, database.ErrConflict, cache.ErrAway, cache.ErrFull, cache.ErrPinned, cache.ErrStalled} {
 		if errors.Is(err, passing) {
 			return markedError{err, ErrTryAgain}
 		}

@@ -33,7 +33,7 @@ func (s *Store) Watch(keys []schema.Key) []*Watch {
 // outdated must not block.
 func (s *Store) Track(keys []schema.Key, outdated func(i int)) []*Watch {
 	watches := s.watch(keys, outdated)
-	deaf := s.cache.Away()
+	deaf := s.cache.Deaf()
 	for _, w := range watches {
 		t := w.Key.Mapping.Table
 		life := t.TTL

@@ -87,10 +87,14 @@ func (s *Store) write(queue *batch.Queue[*job], writes []*Write, deadline time.T
 			break
 		}
 		_, unknown := errors.AsType[*database.UnknownError](j.err)
+		_, premature := errors.AsType[*cache.Premature](j.err)
 		switch {
 		case j.err == nil:
 			return
 		case unknown, errors.Is(j.err, cache.ErrUnsure):
+		case premature && s.cache.Await(j.err, deadline): // only now, as no row is locked
+			continue
+		case premature:
 		case errors.Is(j.err, database.ErrUnavailable) && queue == &s.commits: // a queued write needs it only for a cold row
 		case j.shared > 1:
 			terms.Company = j.shared / 2

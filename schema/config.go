@@ -25,7 +25,9 @@ type Config struct {
 	Database   string // begins with postgres://, postgresql://, mysql://, mariadb:// or sqlite:
 	Redis      string // empty on a single node
 	LocalCache int64  // in bytes; 0 is off
+	Replicas   []string
 	Changes    Changes
+	Broker     Broker
 	Audit      Audit
 	Limits     Limits
 	Users      []User

@@ -130,7 +130,8 @@ func parseDatabaseURL(text string) (string, error) {
 }
 
 func parseRedisURL(text string) (string, error) {
-	return parseURL(text, "redis://host:6379, or rediss://host:6379 for TLS", "redis", "rediss")
+	return parseURL(text, "redis://host:6379, redis+sentinel://host1,host2/name or redis+cluster://host1,host2; with rediss for TLS",
+		"redis", "rediss", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster")
 }
 
 // parseURL's errors repeat nothing of text, which may hold a password.

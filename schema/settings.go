@@ -34,6 +34,8 @@ var fileSettings = []setting[Config]{
 		override: func(o Overrides) string { return o.AllowUnauthenticated },
 	},
 	{name: "changes", read: scalar(oneOf(ChangesOff, ChangesLog, ChangesTriggers), func(c *Config, v Changes) { c.Changes = v })},
+	{name: "replicas", read: readReplicas},
+	{name: "broker", read: readBroker},
 	{name: "audit", read: readAudit},
 	{name: "users", read: readUsers},
 	{name: "tls", read: readTLS},

@@ -6,7 +6,8 @@
 // (fence.go). A reader may store what it loaded only under a fill lease that a
 // fence would have removed (read.go). A local copy is served only while this
 // process is known to have seen every notice (notices.go), and writers wait
-// that long. docs/consistency.md has the argument.
+// that long. The epoch record keeps that true across failovers and partitions
+// (record.go). docs/consistency.md has the argument.
 package cache
 
 import (
@@ -49,6 +50,8 @@ type Options struct {
 	Redis      string // a URL, or empty for a single node
 	Database   string // what the database says of itself
 	LocalBytes int64
+	Record     Record   // nil if none is installed
+	Queued     []string // the tables whose entries may be pinned
 	Log        *slog.Logger
 }
 
@@ -67,19 +70,21 @@ type Cache struct {
 // shared is the state that all proxies have in common: Redis, or this process's
 // memory when it is the only one.
 type shared interface {
-	// leasedUntil returns the end of the local lease.
-	leasedUntil() instant
-	// renewSoon extends the local lease in the background.
-	renewSoon()
-	// renew returns once every notice sent before the call has been handled, or
+	// leasedUntil returns the end of a shard's local lease for t, or for any table if t is nil.
+	leasedUntil(t *Table, place int) instant
+	// renew extends it, if it can, and renewSoon does so in the background.
+	renew(t *Table, place int)
+	renewSoon(place int)
+	// catchUp returns once every notice sent before the call has been handled, or
 	// that has proved impossible.
-	renew()
+	catchUp()
 
 	// fetch sets the entries that have a stored value.
 	fetch(entries []*Entry)
-	// lease sets each entry's state, taking the fill lease of those that are
-	// empty. It returns the table's generation, if it has one.
-	lease(t *Table, entries []*Entry) (generation string)
+	// lease sets each entry's state, taking the fill lease of those that are empty.
+	lease(t *Table, entries []*Entry)
+	// generation is empty if nothing of t can be stored on the shard.
+	generation(t *Table, place int) string
 	// claim returns the stale entries that this proxy is to reload.
 	claim(entries []*Entry) []*Entry
 	// fill stores leased or claimed entries, and gives up the leases of failed ones.
@@ -88,14 +93,13 @@ type shared interface {
 	// fence returns when no other proxy serves a local copy.
 	fence(f *Fence) error
 	extend(f *Fence)
-	invalidate(f *Fence) (intact bool, err error)
+	// invalidate, with owe, makes up for a failure before anything is cached again.
+	invalidate(f *Fence, owe bool) (intact bool, err error)
 	invalidateAll() error
-	// owe makes up for a lost invalidation before anything is cached again.
-	owe(names []string, cause error)
 
 	// reachable waits out a reconnection that may only be a hiccup.
 	reachable() bool
-	status() string
+	status() Status
 	close()
 }
 
@@ -105,11 +109,11 @@ func Open(o Options) (*Cache, error) {
 	c.watchers.byName = map[string]map[*Watcher]struct{}{}
 	c.evictions = batch.Queue[*eviction]{Run: c.evict, MaxSize: maxBatch, Patience: time.Millisecond, Lanes: 4}
 	if o.Redis != "" {
-		r, err := openRemote(o, c)
+		t, err := openTier(o, c)
 		if err != nil {
 			return nil, err
 		}
-		c.shared = r
+		c.shared = t
 	}
 	return c, nil
 }
@@ -123,8 +127,25 @@ func (c *Cache) Close() {
 // Reachable reports whether a write can expect to be fenced.
 func (c *Cache) Reachable() bool { return c.shared.reachable() }
 
+// A Status says how Redis is doing, on its worst shard.
+type Status string
+
+// The statuses.
+const (
+	None   Status = "none" // on a single node
+	Up     Status = "up"
+	Paused Status = "paused" // by the epoch record
+	Down   Status = "down"
+)
+
 // Away reports whether Redis is out of reach at this moment.
-func (c *Cache) Away() bool { return c.shared.status() == "down" }
+func (c *Cache) Away() bool { return c.shared.status() == Down }
+
+// Deaf reports whether writes may go without a notice that reaches this proxy.
+func (c *Cache) Deaf() bool {
+	status := c.shared.status()
+	return status == Down || status == Paused
+}
 
 // A Table is a set of entries that can be dropped in one step, by fencing or
 // evicting the table's own name.
@@ -142,6 +163,7 @@ type TableOptions struct {
 	// stored values only where it is the same.
 	Layout   string
 	StaleFor time.Duration // how long an entry is served past its life
+	Strong   bool          // it is served only under a lease on the epoch record
 	Eventual bool          // its writers use InvalidateSoon
 	Queued   bool          // its entries may be pinned
 	// Unpin returns the value that a pin stands for, unless the database must add to it.
@@ -182,7 +204,7 @@ func (c *Cache) dropAll() {
 type Stats struct {
 	LocalHits, RedisHits, Misses uint64
 	LocalBytes                   int64
-	Redis                        string // none, up or down
+	Redis                        Status
 }
 
 // Stats returns the current counts.

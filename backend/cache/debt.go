@@ -48,6 +48,12 @@ func (r *remote) owe(names []string, cause error) {
 	r.fail(s, cause) // one that began meanwhile has not paid
 }
 
+func (r *remote) inDebt() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return !r.owed.empty()
+}
+
 // pay settles the debt on a session that is not in use yet, and keeps what it
 // could not settle. It is called with mu held, and releases it meanwhile.
 func (r *remote) pay(s *session) (err error) {
@@ -55,7 +61,7 @@ func (r *remote) pay(s *session) (err error) {
 	r.owed = debt{}
 	r.mu.Unlock()
 	if d.all {
-		err = r.raiseEpoch(s.ctx, s)
+		err = r.raiseEpoch(s)
 	}
 	names := slices.Collect(maps.Keys(d.names))
 	for err == nil && len(names) > 0 {
@@ -82,7 +88,7 @@ func isReply(err error) bool {
 // ErrAway unless Redis refuses these names while it takes others.
 func (c *Cache) Repair(names []string) error {
 	err := c.Invalidate(names)
-	if refusal, ok := errors.AsType[redis.Error](err); ok && c.Invalidate([]string{Prefix("")}) == nil {
+	if refusal, ok := errors.AsType[redis.Error](err); ok && c.Invalidate([]string{""}) == nil { // no table has this name, and every shard gets it
 		return fmt.Errorf("refused by Redis: %w", refusal)
 	}
 	return err

@@ -12,11 +12,9 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/throughline/throughline/internal/batch"
 )
 
-// This file is the Redis tier's side of reads and writes; lua/prelude.lua
+// This file is one shard's side of reads and writes; lua/prelude.lua
 // describes what the keys hold.
 
 // keyPrefix ends in the version of that format.
@@ -46,8 +44,8 @@ func (r *remote) checkServer(ctx context.Context, conn *redis.Conn) error {
 }
 
 // raiseEpoch invalidates everything. The next reader makes a new epoch.
-func (r *remote) raiseEpoch(ctx context.Context, s *session) error {
-	return raiseScript.Run(ctx, s.client, []string{r.epochKey()}, r.noticeChannel(), r.notice("", nil)).Err()
+func (r *remote) raiseEpoch(s *session) error {
+	return raiseScript.Run(s.ctx, s.client, []string{r.epochKey()}, r.noticeChannel(), r.notice("", nil)).Err()
 }
 
 // timesLen is the size of a stored value's time of loading and life, in milliseconds.
@@ -85,37 +83,30 @@ func decode(stored, header string, e *Entry) {
 
 func valueHeader(generation string, t *Table) string { return "V" + generation + t.shape }
 
-func (r *remote) fetch(entries []*Entry) {
-	for part := range slices.Chunk(entries, maxBatch) {
-		_ = r.fetches.Do(part, batch.Terms{Size: len(part)}) // without a deadline it cannot time out
-	}
-}
-
-// fetchAll needs no script: MGET reads the entries and their generations atomically.
-func (r *remote) fetchAll(_ context.Context, requests [][]*Entry) {
-	entries := slices.Concat(requests...)
+// fetch needs no script: MGET reads the entries and their generations atomically.
+func (h *shard) fetch(entries []*Entry) {
 	var tables []*Table
 	keys := make([]string, 0, len(entries)+2)
 	for _, e := range entries {
-		keys = append(keys, r.key(e.Name))
+		keys = append(keys, h.key(e.Name))
 		if !slices.Contains(tables, e.Source.table) {
 			tables = append(tables, e.Source.table)
 		}
 	}
 	for _, t := range tables {
-		keys = append(keys, r.key(t.name))
+		keys = append(keys, h.key(t.name))
 	}
-	keys = append(keys, r.epochKey())
+	keys = append(keys, h.epochKey())
 
 	var stored []string
-	call := r.try
+	call, asked := h.try, now()
 	if slices.ContainsFunc(tables, func(t *Table) bool { return t.Queued }) {
-		call = r.insist // the database is no substitute for a pin
+		call = h.insist // the database is no substitute for a pin
 	}
-	if err := call(func(s *session) (err error) {
+	if asked >= h.view.excused || call(func(s *session) (err error) {
 		stored, err = mget(s, keys)
 		return err
-	}); err != nil {
+	}) != nil {
 		for _, e := range entries {
 			e.Unasked = true
 		}
@@ -124,7 +115,7 @@ func (r *remote) fetchAll(_ context.Context, requests [][]*Entry) {
 	epoch := stored[len(stored)-1]
 	for i, t := range tables {
 		var header string // without a generation only pins count
-		if generation, ok := strings.CutPrefix(stored[len(entries)+i], "G"+epoch); ok && epoch != "" {
+		if generation, ok := strings.CutPrefix(stored[len(entries)+i], "G"+epoch); ok && epoch != "" && asked < h.servesUntil(t) {
 			header = valueHeader(generation, t)
 		}
 		for j, e := range entries {
@@ -147,16 +138,19 @@ func mget(s *session, keys []string) ([]string, error) {
 	return cmd.Result()
 }
 
-func (r *remote) lease(t *Table, entries []*Entry) string {
+func (h *shard) lease(t *Table, entries []*Entry) string {
 	token := newToken()
-	keys := r.appendKeys([]string{r.epochKey(), r.key(t.name)}, namesOf(entries))
+	keys := h.appendKeys([]string{h.epochKey(), h.key(t.name)}, namesOf(entries))
 	var reply []string
 	for _, e := range entries {
 		if e.Pin == "" {
 			e.Stored = "" // it was no value, and must not pass for the one that is loaded now
 		}
 	}
-	if err := r.try(func(s *session) (err error) {
+	if now() >= h.servesUntil(t) {
+		return ""
+	}
+	if err := h.try(func(s *session) (err error) {
 		reply, err = leaseScript.Run(s.ctx, s.client, keys, token, t.shape, fillLife.Milliseconds()).StringSlice()
 		return err
 	}); err != nil || len(reply) == 0 {
@@ -179,16 +173,16 @@ func (r *remote) lease(t *Table, entries []*Entry) string {
 	return generation
 }
 
-func (r *remote) claim(entries []*Entry) (mine []*Entry) {
+func (h *shard) claim(entries []*Entry) (mine []*Entry) {
 	if len(entries) == 0 {
 		return nil
 	}
 	keys := make([]string, len(entries))
 	for i, e := range entries {
-		keys[i] = fmt.Sprint(r.prefix, "reload:", e.loaded.UnixMilli(), ":", e.Name)
+		keys[i] = fmt.Sprint(h.prefix, "reload:", e.loaded.UnixMilli(), ":", e.Name)
 	}
 	// If this fails the next read tries again.
-	_ = r.try(func(s *session) error {
+	_ = h.try(func(s *session) error {
 		free, err := reloadScript.Run(s.ctx, s.client, keys, fillLife.Milliseconds()).Int64Slice()
 		for i := range free {
 			if free[i] == 1 {
@@ -200,7 +194,7 @@ func (r *remote) claim(entries []*Entry) (mine []*Entry) {
 	return mine
 }
 
-func (r *remote) fill(entries []*Entry) {
+func (h *shard) fill(entries []*Entry) {
 	args := make([]any, 0, 3*len(entries))
 	for _, e := range entries {
 		standing, life := e.Stored, int64(0)
@@ -210,21 +204,21 @@ func (r *remote) fill(entries []*Entry) {
 		args = append(args, standing, e.Stored, life)
 	}
 	// If this fails the leases expire, and the readers have their answers.
-	_ = r.try(func(s *session) error {
-		return fillScript.Run(s.ctx, s.client, r.appendKeys(nil, namesOf(entries)), args...).Err()
+	_ = h.try(func(s *session) error {
+		return fillScript.Run(s.ctx, s.client, h.appendKeys(nil, namesOf(entries)), args...).Err()
 	})
 }
 
-func (r *remote) fence(f *Fence) error {
+func (h *shard) fence(f *Fence, all []string) error {
 	var first string
 	pinned := false
-	for names := range slices.Chunk(f.names, maxBatch) {
-		keys := r.appendKeys([]string{r.epochKey(), r.registryKey()}, names)
-		if err := r.insist(func(s *session) error {
-			return r.announce(func(receipt string) ([]string, error) {
+	for names := range slices.Chunk(all, maxBatch) {
+		keys := h.appendKeys([]string{h.epochKey(), h.registryKey()}, names)
+		if err := h.insist(func(s *session) error {
+			return h.announce(func(receipt string) ([]string, error) {
 				// A repeated call must not make the same epoch again, hence the new token.
 				reply, err := fenceScript.Run(s.ctx, s.client, keys, f.token, fenceLife.Milliseconds(), newToken(),
-					r.noticeChannel(), r.notice(receipt, names), r.id, f.overPins).StringSlice()
+					h.noticeChannel(), h.notice(receipt, names), h.id, f.overPins).StringSlice()
 				if pinned = err == nil && len(reply) == 0; err != nil || pinned {
 					return nil, err
 				}
@@ -237,27 +231,24 @@ func (r *remote) fence(f *Fence) error {
 			return ErrPinned
 		}
 	}
-	f.epoch = first
+	f.epochs[h.number] = first
 	return nil
 }
 
-func (r *remote) extend(f *Fence) {
-	for names := range slices.Chunk(f.names, maxBatch) {
+func (h *shard) extend(f *Fence, all []string) {
+	for names := range slices.Chunk(all, maxBatch) {
 		// If this fails the fence may expire, which invalidate finds out.
-		_ = r.try(func(s *session) error {
-			return extendScript.Run(s.ctx, s.client, r.appendKeys(nil, names), f.token, fenceLife.Milliseconds()).Err()
+		_ = h.try(func(s *session) error {
+			return extendScript.Run(s.ctx, s.client, h.appendKeys(nil, names), f.token, fenceLife.Milliseconds()).Err()
 		})
 	}
 }
 
-func (r *remote) invalidate(f *Fence) (bool, error) {
-	intact, fresh := f.epoch != "", f.fresh
-	for names := range slices.Chunk(f.names, maxBatch) {
-		n := min(len(names), len(fresh))
-		part := fresh[:n]
-		fresh = fresh[n:]
-		if err := r.insist(func(s *session) error {
-			stood, err := r.invalidateOn(s, f, names, part...)
+func (h *shard) invalidate(f *Fence, all []string) (bool, error) {
+	intact := true
+	for names := range slices.Chunk(all, maxBatch) {
+		if err := h.insist(func(s *session) error {
+			stood, err := h.invalidateOn(s, f, names)
 			intact = intact && stood
 			return err
 		}); err != nil {
@@ -267,14 +258,18 @@ func (r *remote) invalidate(f *Fence) (bool, error) {
 	return intact, nil
 }
 
-func (r *remote) invalidateOn(s *session, f *Fence, names []string, fresh ...replacement) (intact bool, err error) {
-	args := []any{f.token, f.epoch, r.noticeChannel(), r.notice("", names)}
-	for _, e := range fresh {
+func (r *remote) invalidateOn(s *session, f *Fence, names []string) (intact bool, err error) {
+	var epoch string
+	if f.epochs != nil {
+		epoch = f.epochs[r.number]
+	}
+	args := []any{f.token, epoch, r.noticeChannel(), r.notice("", names)}
+	for _, name := range names {
+		e, ok := f.fresh[name]
+		if !ok {
+			break
+		}
 		args = append(args, e.stored, e.life)
 	}
 	return invalidateScript.Run(s.ctx, s.client, r.appendKeys([]string{r.epochKey()}, names), args...).Bool()
-}
-
-func (r *remote) invalidateAll() error {
-	return r.insist(func(s *session) error { return r.raiseEpoch(s.ctx, s) })
 }

@@ -3,6 +3,8 @@ package cache
 import (
 	"context"
 	"errors"
+	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -12,33 +14,45 @@ import (
 // A Fence keeps entries and tables out of every cache while a write commits.
 // A write goes Raise, commit, Lift. It is for one goroutine.
 type Fence struct {
-	cache *Cache
-	names []string
-	token string // empty for an eviction, which has no fence to remove
-	epoch string // the one it was raised in; empty if it was not
+	cache  *Cache
+	names  []string
+	token  string   // empty for an eviction, which has no fence to remove
+	epochs []string // by shard, the one it was raised in; empty if it was not
 
 	raised   instant
+	allowed  instant // until when the epoch record lets its commit be sent
 	overPins bool
-	fresh    []replacement // for the first names
+	fresh    map[string]replacement // for the first names
 }
+
+// ErrStalled means that a fence has stood for too long to commit behind it.
+var ErrStalled = errors.New("the proxy stalled before the commit")
 
 // ErrPinned means that a row has queued writes, which a direct one must not overtake.
 var ErrPinned = errors.New("the row has queued writes that are not in the database yet")
 
 // Raise fences the named entries and tables, and returns when no proxy serves a
 // copy of them. Even if it fails, the Fence must be lifted or abandoned once the
-// write is over. It fails with ErrPinned unless the write is a queued one.
+// write is over. It fails with ErrPinned unless the write is a queued one. After
+// a Premature the write must not commit; after other errors it may, unfenced.
 func (c *Cache) Raise(names []string, queued bool) (*Fence, error) {
-	f := &Fence{cache: c, names: names, token: newToken(), raised: now(), overPins: queued}
+	f := &Fence{cache: c, names: names, token: newToken(), raised: now(), allowed: math.MaxInt64, overPins: queued}
 	err := c.shared.fence(f)
 	// Only now: a read that asked Redis before the fence holds an older ticket.
 	c.drop(names)
 	return f, err
 }
 
-// Aged reports whether the process has stalled for so long that the fence might
-// expire before a commit is done.
-func (f *Fence) Aged() bool { return now()-f.raised > fenceLife/2 }
+// Check must come last before the commit. It fails if the process has stalled for
+// so long that the fence, or the lease on the epoch record, might not cover it.
+func (f *Fence) Check() error {
+	if at := now(); at-f.raised > fenceLife-commitLife {
+		return ErrStalled
+	} else if at >= f.allowed {
+		return &Premature{}
+	}
+	return nil
+}
 
 type replacement struct {
 	stored string
@@ -49,19 +63,23 @@ type replacement struct {
 // nothing else has touched their fence. It must come before the commit, so that
 // a flush of their table after it counts.
 func (f *Fence) Refresh(entries []*Entry) {
-	generations, first := map[*Table]string{}, map[string]bool{}
-	var names []string
+	type onShard struct {
+		table *Table
+		place int
+	}
+	generations, shared := map[onShard]string{}, f.cache.shared
+	f.fresh = map[string]replacement{}
 	for _, e := range entries {
-		t := e.Source.table
-		if _, asked := generations[t]; !asked {
-			generations[t] = f.cache.shared.lease(t, nil)
+		at := onShard{e.Source.table, f.cache.place([]byte(e.Name))}
+		if _, asked := generations[at]; !asked {
+			generations[at] = shared.generation(at.table, at.place)
 		}
 		e.loaded = time.Now()
-		if stored, life := encode(generations[t], e); generations[t] != "" && life > 0 {
-			f.fresh, names, first[e.Name] = append(f.fresh, replacement{stored, life}), append(names, e.Name), true
+		if stored, life := encode(generations[at], e); generations[at] != "" && life > 0 {
+			f.fresh[e.Name] = replacement{stored, life}
 		}
 	}
-	f.names = slices.Concat(names, slices.DeleteFunc(f.names, func(name string) bool { return first[name] }))
+	f.names = slices.Concat(slices.Collect(maps.Keys(f.fresh)), slices.DeleteFunc(f.names, func(name string) bool { return f.fresh[name].life > 0 }))
 }
 
 // Extend gives a fence that still stands a new life.
@@ -69,9 +87,14 @@ func (f *Fence) Extend() { f.cache.shared.extend(f) }
 
 // Lift invalidates the entries and removes the fence. When it returns nil, no
 // proxy serves what it cached before the call. Otherwise that is made up for as
-// soon as this proxy reaches Redis again.
+// soon as this proxy reaches Redis again, or at once by awaiting a Premature.
 func (f *Fence) Lift() error {
 	intact, err := f.invalidate()
+	for deadline := time.Now().Add(2 * recordWait); ; intact, err = f.invalidate() {
+		if p, ok := errors.AsType[*Premature](err); !ok || p.Unfenced() || !f.cache.Await(p, deadline) {
+			break
+		}
+	}
 	if err == nil && !intact && len(f.names) > 0 {
 		// Someone may have cached the old value meanwhile, and has only now been told.
 		time.Sleep(leaseWait)
@@ -80,11 +103,8 @@ func (f *Fence) Lift() error {
 }
 
 func (f *Fence) invalidate() (intact bool, err error) {
-	intact, err = f.cache.shared.invalidate(f)
+	intact, err = f.cache.shared.invalidate(f, true)
 	f.cache.drop(f.names)
-	if err != nil {
-		f.cache.shared.owe(f.names, err)
-	}
 	return intact, err
 }
 
@@ -94,13 +114,13 @@ func (f *Fence) Doubt() { f.fresh = nil }
 // Abandon removes the fence of a write that changed nothing.
 func (f *Fence) Abandon() {
 	f.Doubt()
-	_, _ = f.cache.shared.invalidate(f) // otherwise it expires
+	_, _ = f.cache.shared.invalidate(f, false) // otherwise it expires
 }
 
 // Invalidate drops entries and tables, and leaves fences standing. Unlike Evict,
 // it does not wait for other proxies to hear of it, nor make up for a failure.
 func (c *Cache) Invalidate(names []string) error {
-	_, err := c.shared.invalidate(&Fence{cache: c, names: names})
+	_, err := c.shared.invalidate(&Fence{cache: c, names: names}, false)
 	c.drop(names)
 	return err
 }

@@ -31,7 +31,7 @@ func TestNoCopyIsServedOnceAFenceIsRaised(t *testing.T) {
 			c.CatchUp()
 		}
 		return c, read, func() bool {
-			at, until := now(), c.shared.leasedUntil()
+			at, until := now(), c.shared.leasedUntil(table, 0)
 			_, ok, _ := c.local.get(table, []byte(name), at, false)
 			return ok && at < until
 		}
@@ -68,7 +68,7 @@ func TestLoneWriterFindsNoHolder(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	r := c.shared.(*remote)
+	r := c.shared.(*tier).remotes[0]
 	holders := func() []string {
 		c.CatchUp()
 		reply, err := fenceScript.Run(t.Context(), r.current.Load().client, []string{r.epochKey(), r.registryKey(), r.key("row")},

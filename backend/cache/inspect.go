@@ -1,8 +1,11 @@
 package cache
 
 import (
+	"cmp"
 	"errors"
 	"hash/maphash"
+	"math/bits"
+	"slices"
 	"strings"
 	"time"
 )
@@ -18,27 +21,48 @@ func (c *Cache) Solo() bool {
 	return alone
 }
 
-func (c *Cache) onRedis(call func(*remote, *session) error) error {
-	r, ok := c.shared.(*remote)
-	if !ok {
-		return ErrSolo
-	}
-	return r.insist(func(s *session) error { return call(r, s) })
+// A Cursor is a place in a scan of every master. A scan begins with the zero one.
+type Cursor struct {
+	master, masters int
+	at              uint64
+}
+
+// Done returns the share of the scan that is behind it, which is 1 only at the end.
+func (c Cursor) Done() float64 {
+	// Redis counts its cursor up from the highest bit.
+	return (float64(c.master) + float64(bits.Reverse64(c.at)>>32)/(1<<32)) / float64(max(c.masters, 1))
 }
 
 // Scan looks at about count keys of Redis, and returns the names of this
-// database's entries among them. A scan begins and ends with cursor 0.
-func (c *Cache) Scan(cursor uint64, count int) (names []string, next uint64, err error) {
-	err = c.onRedis(func(r *remote, s *session) error {
-		keys, after, err := s.client.Scan(s.ctx, cursor, r.key("*"), int64(count)).Result()
+// database's entries among them.
+func (c *Cache) Scan(from Cursor, count int) (names []string, next Cursor, err error) {
+	t, ok := c.shared.(*tier)
+	if !ok {
+		return nil, from, ErrSolo
+	}
+	masters := slices.Clone(t.view.Load().shards)
+	slices.SortFunc(masters, func(a, b shard) int { return cmp.Compare(a.Master, b.Master) })
+	masters = slices.CompactFunc(masters, func(a, b shard) bool { return a.Master == b.Master })
+	next = Cursor{master: min(from.master, len(masters)-1), masters: len(masters)}
+	h, marker := &masters[next.master], ":"
+	database, _, tagged := strings.Cut(h.prefix, "{")
+	if tagged {
+		marker = "{*}:"
+	}
+	err = h.insist(func(s *session) error {
+		keys, at, err := s.client.Scan(s.ctx, from.at, database+marker+"*", int64(count)).Result()
 		for _, key := range keys {
-			if name := strings.TrimPrefix(key, r.key("")); TableOf(name) != name {
+			tag, name, _ := strings.Cut(key[len(database):], ":")
+			if TableOf(name) != name && (tag == "" || strings.HasSuffix(tag, "}")) {
 				names = append(names, name)
 			}
 		}
-		next = after
+		next.at = at
 		return err
 	})
+	if next.at == 0 {
+		next.master++
+	}
 	return names, next, err
 }
 
@@ -76,8 +100,30 @@ const (
 
 var printSeed = maphash.MakeSeed()
 
-// Inspect reads entries from Redis, all at one moment, and caches nothing.
+// Inspect reads entries from Redis, and caches nothing.
 func (c *Cache) Inspect(names []string) ([]Stored, error) {
+	t, ok := c.shared.(*tier)
+	if !ok {
+		return nil, ErrSolo
+	}
+	v, all, places := t.view.Load(), make([]Stored, len(names)), make([]int, len(names))
+	for i := range names {
+		places[i] = i
+	}
+	return all, firstOf(each(v, spread(v, places, func(i int) string { return names[i] }), func(h *shard, places []int) error {
+		part := make([]string, len(places))
+		for j, i := range places {
+			part[j] = names[i]
+		}
+		stored, err := h.inspect(part)
+		for j := range stored {
+			all[places[j]] = stored[j]
+		}
+		return err
+	}))
+}
+
+func (h *shard) inspect(names []string) ([]Stored, error) {
 	var tables []string
 	place := map[string]int{}
 	for _, name := range names {
@@ -87,8 +133,8 @@ func (c *Cache) Inspect(names []string) ([]Stored, error) {
 		}
 	}
 	var raw []string
-	if err := c.onRedis(func(r *remote, s *session) (err error) {
-		raw, err = mget(s, append(r.appendKeys(r.appendKeys(nil, names), tables), r.epochKey()))
+	if err := h.insist(func(s *session) (err error) {
+		raw, err = mget(s, append(h.appendKeys(h.appendKeys(nil, names), tables), h.epochKey()))
 		return err
 	}); err != nil {
 		return nil, err
@@ -103,9 +149,9 @@ func (c *Cache) Inspect(names []string) ([]Stored, error) {
 		case text[0] == 'L' && len(text) == 1+2*tokenLen:
 		case text[0] != 'V' || len(text) < 1+tokenLen+shapeLen+timesLen:
 			all[i].Condition = Damaged
-		case current && epoch != "" && text[1:1+tokenLen] == generation:
+		case h.Phase == on && current && epoch != "" && text[1:1+tokenLen] == generation:
 			var e Entry
-			if t, ok := c.tables.Load(TableOf(name)); ok {
+			if t, ok := h.cache.tables.Load(TableOf(name)); ok {
 				decode(text, valueHeader(generation, t.(*Table)), &e)
 			}
 			if all[i].Condition = Foreign; e.state == found {
@@ -127,8 +173,13 @@ func (c *Cache) Claim(task string) Claim { return Claim{c, task, newToken()} }
 
 // Hold keeps others from the task for this long from now, unless one of them has it.
 func (c Claim) Hold(life time.Duration) (held bool, err error) {
-	err = c.cache.onRedis(func(r *remote, s *session) (err error) {
-		held, err = claimScript.Run(s.ctx, s.client, []string{r.prefix + "claim:" + c.task}, c.token, max(life.Milliseconds(), 1)).Bool()
+	t, ok := c.cache.shared.(*tier)
+	if !ok {
+		return false, ErrSolo
+	}
+	h := t.remotes[0].shard()
+	err = h.insist(func(s *session) (err error) {
+		held, err = claimScript.Run(s.ctx, s.client, []string{h.prefix + "claim:" + c.task}, c.token, max(life.Milliseconds(), 1)).Bool()
 		return err
 	})
 	return held, err

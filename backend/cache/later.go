@@ -42,7 +42,7 @@ func (c *Cache) sendLater() {
 	l.names = nil
 	l.mu.Unlock()
 	if len(names) > 0 {
-		_, _ = (&Fence{cache: c, names: names}).invalidate() // a failure is owed
+		_, _ = (&Fence{cache: c, names: names}).invalidate() // a failure is owed, and a new master starts empty
 		l.unsent.Add(-int64(len(names)))
 	}
 }

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	shardCount = 32
+	segmentCount = 32
 	// stripeCount is how finely the tier remembers which names had a notice. Two
 	// names on one stripe cost each other an installation, never correctness.
-	stripeCount = 512 * shardCount
+	stripeCount = 512 * segmentCount
 	// itemOverhead is the memory that an item takes beyond its name and value:
 	// the list element and the map slot.
 	itemOverhead = 170
@@ -26,16 +26,16 @@ const (
 
 // local is the in-process tier: an LRU bounded in bytes.
 type local struct {
-	seed   maphash.Seed
-	budget int64 // of each shard
-	shards [shardCount]shard
-	rings  [shardCount]ring
+	seed     maphash.Seed
+	budget   int64 // of each segment
+	segments [segmentCount]segment
+	rings    [segmentCount]ring
 
-	notices      [stripeCount]atomic.Uint32 // each changed under its shard's lock
+	notices      [stripeCount]atomic.Uint32 // each changed under its segment's lock
 	tableNotices atomic.Uint32
 }
 
-type shard struct {
+type segment struct {
 	mu sync.Mutex
 	// Keyed by the name's hash, so that looking up bytes needs no string.
 	items *simplelru.LRU[uint64, item]
@@ -65,18 +65,18 @@ type ticket struct {
 
 func newLocal(bytes int64) *local {
 	memo := min(bytes/memoShare, maxMemo)
-	l := &local{seed: maphash.MakeSeed(), budget: (bytes - memo) / shardCount}
-	for i := range l.shards {
-		l.rings[i] = newRing(int(memo / shardCount))
-		s := &l.shards[i]
+	l := &local{seed: maphash.MakeSeed(), budget: (bytes - memo) / segmentCount}
+	for i := range l.segments {
+		l.rings[i] = newRing(int(memo / segmentCount))
+		s := &l.segments[i]
 		// The only error is for a size below 1.
 		s.items, _ = simplelru.NewLRU(math.MaxInt, func(_ uint64, it item) { s.bytes -= it.size() })
 	}
 	return l
 }
 
-func (l *local) lock(hash uint64) (s *shard, notices *atomic.Uint32) {
-	s = &l.shards[hash%shardCount]
+func (l *local) lock(hash uint64) (s *segment, notices *atomic.Uint32) {
+	s = &l.segments[hash%segmentCount]
 	s.mu.Lock()
 	return s, &l.notices[hash%stripeCount]
 }
@@ -135,8 +135,8 @@ func (l *local) drop(name string) {
 }
 
 func (l *local) stats() (hits uint64, bytes int64) {
-	for i := range l.shards {
-		s := &l.shards[i]
+	for i := range l.segments {
+		s := &l.segments[i]
 		s.mu.Lock()
 		hits, bytes = hits+s.hits, bytes+s.bytes
 		s.mu.Unlock()

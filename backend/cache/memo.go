@@ -12,7 +12,7 @@ import (
 // still has to be rendered; one here is a compare and a copy of adjacent bytes.
 //
 // Nothing is ever removed. A record is good while its Stamp is, and is
-// overwritten when its shard's ring comes round.
+// overwritten when its segment's ring comes round.
 
 const (
 	// memoShare is the part of the local tier's bytes that the memo gets, up to maxMemo.
@@ -28,9 +28,10 @@ const (
 
 // A Stamp says for how long an entry's local copy is good.
 type Stamp struct {
-	stripe, notices uint32
-	tables          uint32 // local.tableNotices
-	expires         instant
+	stripe, place uint16
+	notices       uint32
+	tables        uint32 // local.tableNotices
+	expires       instant
 }
 
 // headerLen is the size of a record's Stamp and two lengths.
@@ -65,13 +66,13 @@ func (c *Cache) Stamp(t *Table, name []byte, arrived Moment) (Stamp, bool) {
 	}
 	tables := c.local.tableNotices.Load()
 	it, ok, tk := c.local.get(t, name, instant(arrived), false)
-	return Stamp{tk.stripe, tk.notices, tables, it.expires}, ok
+	return Stamp{uint16(tk.stripe), uint16(c.place(name)), tk.notices, tables, it.expires}, ok
 }
 
 // Remember keeps value under key for as long as the stamped entry is good.
 func (c *Cache) Remember(key, value []byte, s Stamp) {
 	hash := maphash.Bytes(c.local.seed, key)
-	r, size := &c.local.rings[hash%shardCount], uint64(headerLen+len(key)+len(value))
+	r, size := &c.local.rings[hash%segmentCount], uint64(headerLen+len(key)+len(value))
 	total := uint64(len(r.bytes))
 	if size > min(maxRecord, total) {
 		return
@@ -94,19 +95,21 @@ func (c *Cache) Remember(key, value []byte, s Stamp) {
 	*chosen = slot{hash, r.head}
 
 	le, record := binary.LittleEndian, r.bytes[r.head%total:][:0]
-	record = le.AppendUint32(le.AppendUint32(le.AppendUint32(record, s.stripe), s.notices), s.tables)
+	record = le.AppendUint32(le.AppendUint32(le.AppendUint16(le.AppendUint16(record, s.stripe), s.place), s.notices), s.tables)
 	record = le.AppendUint16(le.AppendUint16(le.AppendUint64(record, uint64(s.expires)), uint16(len(key))), uint16(len(value)))
 	r.head += uint64(len(append(append(record, key...), value...)))
 }
 
 // Recall appends what was remembered under key to dst, if it may be served.
 func (c *Cache) Recall(dst, key []byte, arrived Moment) (_ []byte, ok bool) {
-	began, until, l := instant(arrived), c.shared.leasedUntil(), c.local // the lease first, as in peek
-	if began >= until {
+	began, l := instant(arrived), c.local
+	if l.budget == 0 {
 		return dst, false
 	}
+	var place int
+	var until instant
 	hash := maphash.Bytes(l.seed, key)
-	r := &l.rings[hash%shardCount]
+	r := &l.rings[hash%segmentCount]
 	total := uint64(len(r.bytes))
 	r.mu.Lock()
 	for _, s := range r.set(hash) {
@@ -115,7 +118,9 @@ func (c *Cache) Recall(dst, key []byte, arrived Moment) (_ []byte, ok bool) {
 		}
 		le, record := binary.LittleEndian, r.bytes[s.at%total:]
 		keyEnd := headerLen + int(le.Uint16(record[20:]))
-		if ok = l.notices[le.Uint32(record)].Load() == le.Uint32(record[4:]) && l.tableNotices.Load() == le.Uint32(record[8:]) &&
+		place = int(le.Uint16(record[2:]))
+		until = c.shared.leasedUntil(nil, place) // the lease first, as in peek
+		if ok = began < until && l.notices[le.Uint16(record)].Load() == le.Uint32(record[4:]) && l.tableNotices.Load() == le.Uint32(record[8:]) &&
 			began < instant(le.Uint64(record[12:])) && string(record[headerLen:keyEnd]) == string(key); ok {
 			dst = append(dst, record[keyEnd:keyEnd+int(le.Uint16(record[22:]))]...)
 			r.hits++
@@ -124,7 +129,7 @@ func (c *Cache) Recall(dst, key []byte, arrived Moment) (_ []byte, ok bool) {
 	}
 	r.mu.Unlock()
 	if ok && until-began < localLease/2 {
-		c.shared.renewSoon()
+		c.shared.renewSoon(place)
 	}
 	return dst, ok
 }

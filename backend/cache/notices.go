@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/throughline/throughline/internal/batch"
 	"github.com/throughline/throughline/schema"
 )
@@ -37,8 +39,11 @@ func (r *remote) notice(receipt string, names []string) string {
 
 // subscribe returns once notices are certain to arrive.
 func (r *remote) subscribe(ctx context.Context, s *session) error {
-	s.notices = s.client.Subscribe(ctx)
-	if err := s.notices.Subscribe(ctx, r.noticeChannel(), r.inbox(r.id)); err != nil {
+	subscribe := s.notices.Subscribe
+	if r.sharded() {
+		subscribe = s.notices.SSubscribe // PUBLISH would cross the cluster's bus, out of order
+	}
+	if err := subscribe(ctx, r.noticeChannel(), r.inbox(r.id)); err != nil {
 		return err
 	}
 	for range 2 {
@@ -54,9 +59,13 @@ func (r *remote) subscribe(ctx context.Context, s *session) error {
 func (r *remote) listen(s *session) error {
 	inbox := r.inbox(r.id)
 	for {
-		m, err := s.notices.ReceiveMessage(context.Background())
+		received, err := s.notices.Receive(context.Background())
 		if err != nil {
 			return err
+		}
+		m, ok := received.(*redis.Message)
+		if !ok {
+			return errors.New("the shard's slot has moved") // which ends its subscriptions
 		}
 		if m.Channel != inbox {
 			r.handleNotice(s, schema.Row(m.Payload))
@@ -100,13 +109,6 @@ func (s *session) echo(payload string) {
 	}
 }
 
-func (r *remote) leasedUntil() instant {
-	if s := r.current.Load(); s != nil {
-		return instant(s.until.Load())
-	}
-	return 0
-}
-
 func (r *remote) renewSoon() {
 	if !r.renewing.Load() && r.renewing.CompareAndSwap(false, true) {
 		go func() {
@@ -124,7 +126,7 @@ func (r *remote) renew() {
 }
 
 func (r *remote) renewLease(context.Context, []struct{}) {
-	err := r.try(func(s *session) error {
+	err := r.shard().try(func(s *session) error {
 		asked := now()
 		timeout := time.NewTimer(redisTimeout)
 		defer timeout.Stop()

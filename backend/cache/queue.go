@@ -18,7 +18,7 @@ import (
 // a pin in place of the entry of each row that they change. Both are opaque
 // here. A pin has no expiry and no generation, and only Settle removes it.
 type Queue struct {
-	r      *remote
+	r      *remote // of the first shard
 	o      schema.WriteBehind
 	recent *lru.Cache[string, string] // what this proxy last stored under the names of small pins
 }
@@ -27,12 +27,15 @@ const maxRecent, maxRecentSize = 1024, 4 << 10
 
 // Queue returns the database's queue, or nil on a single node.
 func (c *Cache) Queue(o schema.WriteBehind) *Queue {
-	if r, ok := c.shared.(*remote); ok {
+	if t, ok := c.shared.(*tier); ok {
 		recent, _ := lru.New[string, string](maxRecent) // the only error is for a size below 1
-		return &Queue{r, o, recent}
+		return &Queue{t.remotes[0], o, recent}
 	}
 	return nil
 }
+
+// Reachable reports whether a write can expect to be queued.
+func (q *Queue) Reachable() bool { return q.r.reachable() }
 
 // After these errors of a Queue nothing was written, but for ErrUnsure.
 var (
@@ -50,7 +53,7 @@ type Swap struct {
 // Glance is Read without the database, for writes that do not need their rows.
 // It reports which entries it has answered, and sets Stored of the others too.
 func (q *Queue) Glance(entries []*Entry) (answered []bool, err error) {
-	q.r.fetch(entries)
+	q.r.tier.fetch(entries)
 	for _, e := range entries {
 		if e.Unasked || strings.HasPrefix(e.Stored, "F") { // a direct write is under way
 			return nil, ErrChanged
@@ -89,7 +92,11 @@ func (q *Queue) Append(b Batch, swaps []Swap) error {
 	var refusal, doubt error
 	sent := false
 	q.r.reachable()
-	err := q.r.try(func(s *session) error {
+	h := q.r.shard()
+	if h.Phase == moving || now() >= h.view.excused {
+		return &Premature{}
+	}
+	err := h.try(func(s *session) error {
 		return q.r.announce(func(receipt string) (holders []string, err error) {
 			keys, args, pinned := q.swap(receipt, swaps)
 			var client redis.Scripter = s.client
@@ -170,7 +177,7 @@ func (q *Queue) awaitDurable(ctx context.Context, conn *redis.Conn) error {
 func (q *Queue) Repin(swaps []Swap) error {
 	keys, args, pinned := q.swap("", swaps)
 	var done bool
-	err := q.r.try(func(s *session) (err error) {
+	err := q.r.shard().try(func(s *session) (err error) {
 		done, err = repinScript.Run(s.ctx, s.client, keys, args...).Bool()
 		return err
 	})
@@ -192,7 +199,7 @@ type View struct {
 // ones if it is empty, up to a bounded size.
 func (q *Queue) Read(after string, names []string) (v View, err error) {
 	var reply []string
-	if err := q.r.try(func(s *session) (err error) {
+	if err := q.r.shard().try(func(s *session) (err error) {
 		reply, err = readScript.Run(s.ctx, s.client, q.keys(names), after).StringSlice()
 		return err
 	}); err != nil {
@@ -226,7 +233,7 @@ func (q *Queue) Settle(batches []Batch, names []string) (pinned []string, err er
 		args = append(args, b.ID, b.Count)
 	}
 	var places []int64
-	err = q.r.try(func(s *session) (err error) {
+	err = q.r.shard().try(func(s *session) (err error) {
 		places, err = settleScript.Run(s.ctx, s.client, q.keys(names), args...).Int64Slice()
 		return err
 	})
@@ -243,7 +250,7 @@ func (q *Queue) Last(upTo string) (id string, err error) {
 	if upTo == "" {
 		upTo = "+"
 	}
-	err = q.r.insist(func(s *session) error {
+	err = q.r.shard().insist(func(s *session) error {
 		items, err := s.client.XRevRangeN(s.ctx, q.keys(nil)[0], upTo, "-", 1).Result()
 		if len(items) > 0 {
 			id = items[0].ID
@@ -258,7 +265,7 @@ func (q *Queue) Last(upTo string) (id string, err error) {
 func (q *Queue) Check() (aof bool, err error) {
 	var info *redis.InfoCmd
 	var waitAOF error
-	if err := q.r.try(func(s *session) error {
+	if err := q.r.shard().try(func(s *session) error {
 		if q.o.WaitAOF {
 			waitAOF = s.client.Do(s.ctx, "WAITAOF", 1, 0, 1).Err()
 		}

@@ -24,19 +24,19 @@ type Entry struct {
 	Life    time.Duration // how long Value may be kept
 	Err     error
 
-	state  state
+	state  progress
 	loaded time.Time
 	ticket ticket
 }
 
-type state uint8
+type progress uint8
 
 const (
-	unknown  state = iota
-	found          // Value is set, or Err
-	leased         // this proxy is to load and store it
-	awaited        // another proxy is loading it
-	bypassed       // it is fenced, or Redis is away: load it and keep nothing
+	unknown  progress = iota
+	found             // Value is set, or Err
+	leased            // this proxy is to load and store it
+	awaited           // another proxy is loading it
+	bypassed          // it is fenced, or Redis is away: load it and keep nothing
 )
 
 // A Load sets Value and Life of all entries from the database.
@@ -88,18 +88,19 @@ func (c *Cache) Peek(t *Table, name []byte, arrived Moment) (value string, ok bo
 // peek answers a read that began at this instant.
 func (c *Cache) peek(t *Table, name []byte, began instant) (item, bool, ticket) {
 	// The lease is read first: it vouches for notices handled before, not after.
-	until := c.shared.leasedUntil()
+	place := c.place(name)
+	until := c.shared.leasedUntil(t, place)
 	it, ok, tk := c.local.get(t, name, began, began < until)
 	if ok && began >= until {
-		c.shared.renew()
-		until = c.shared.leasedUntil()
+		c.shared.renew(t, place)
+		until = c.shared.leasedUntil(t, place)
 		it, ok, tk = c.local.get(t, name, began, began < until)
 	}
 	if !ok || began >= until {
 		return it, false, tk
 	}
 	if until-began < localLease/2 {
-		c.shared.renewSoon()
+		c.shared.renewSoon(place)
 	}
 	return it, true, tk
 }
@@ -271,9 +272,9 @@ const (
 
 // Locate finds the nearest copy of e and its age, and loads nothing.
 func (c *Cache) Locate(e *Entry) (Tier, time.Duration) {
-	c.shared.renew()
+	c.shared.catchUp()
 	at := now()
-	if it, ok, _ := c.local.get(e.Source.table, []byte(e.Name), at, false); ok {
+	if it, ok, _ := c.local.get(e.Source.table, []byte(e.Name), at, false); ok && !c.Deaf() {
 		e.Value = it.value()
 		return Local, at - it.loaded
 	}

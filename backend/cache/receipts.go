@@ -70,7 +70,11 @@ func (r *remote) announce(script func(number string) (holders []string, err erro
 func (r *remote) sendReceipt(s *session, writer, number string) {
 	if now()-instant(s.until.Load()) < holderMemory {
 		// If this fails the writer waits for the lease.
-		go s.client.Publish(s.ctx, r.inbox(writer), receiptMark+number+r.id)
+		publish := s.client.Publish
+		if r.sharded() {
+			publish = s.client.SPublish
+		}
+		go publish(s.ctx, r.inbox(writer), receiptMark+number+r.id)
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/throughline/throughline/internal/batch"
+	"github.com/throughline/throughline/internal/topology"
 )
 
 const (
@@ -27,34 +27,33 @@ const (
 	reportEvery = 10 * time.Second
 )
 
-// remote is the Redis tier. This file keeps it connected: any failure ends the
-// session, calls fail at once until there is a new one, and what could not be
-// invalidated meanwhile is made up for before that one is used.
+// A remote keeps one shard connected: any failure ends the session, calls fail
+// at once until there is a new one, and what could not be invalidated meanwhile
+// is made up for before that one is used.
 type remote struct {
-	cache   *Cache
-	options redis.Options
-	log     *slog.Logger
-	id      string // this proxy's, in notices and the lease registry
-	prefix  string // of this database's keys and channels
+	tier   *tier
+	cache  *Cache
+	number int
+	log    *slog.Logger
+	id     string // this proxy's, in notices and the lease registry
+	prefix string // of the shard's keys and channels
 
-	fetches      batch.Queue[[]*Entry]
 	renewals     batch.Queue[struct{}]
 	refusedUntil atomic.Int64 // an instant
 	renewing     atomic.Bool
-	receipts     sync.Map    // *receipts by number
-	crowded      atomic.Bool // the last write found too many lease holders to ask
+	receipts     sync.Map     // *receipts by number
+	crowded      atomic.Bool  // the last write found too many lease holders to ask
+	cutOff       atomic.Int64 // writes that wait to go without it
 
 	current atomic.Pointer[session] // nil while Redis is away; stored under mu
 	mu      sync.Mutex
 	owed    debt
 	retried chan struct{} // closed after the first attempt to replace a session
-
-	stop    context.CancelFunc
-	running sync.WaitGroup
 }
 
 // A session lasts while every call succeeds and no notice can have been missed.
 type session struct {
+	master  string // as the view had it
 	client  *redis.Client
 	notices *redis.PubSub
 	until   atomic.Int64  // the end of the local lease, an instant
@@ -63,34 +62,48 @@ type session struct {
 	end     context.CancelCauseFunc
 }
 
-func openRemote(o Options, c *Cache) (*remote, error) {
-	options, err := redis.ParseURL(o.Redis)
-	if quoting, ok := errors.AsType[*url.Error](err); ok {
-		err = quoting.Err // the rest repeats the password
-	}
-	if err != nil {
-		return nil, fmt.Errorf("redis: %w", err)
-	}
-	r := &remote{
-		cache: c, options: *options, log: o.Log, id: newToken(),
-		prefix: keyPrefix + digest(o.Database) + ":", retried: make(chan struct{}),
-	}
-	r.options.Protocol = 2
-	r.options.MaxRetries, r.options.DialerRetries = -1, 1
-	r.options.DialerRetryTimeout = time.Nanosecond
-	r.options.DialTimeout, r.options.ReadTimeout, r.options.WriteTimeout = redisTimeout, redisTimeout, redisTimeout
-	r.options.ContextTimeoutEnabled, r.options.DisableIdentity = true, true
-	r.options.PoolSize = 64
-	r.options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-	r.options.OnConnect = r.checkServer
-	r.fetches = batch.Queue[[]*Entry]{Run: r.fetchAll, MaxSize: maxBatch, Patience: 3 * time.Millisecond, Lanes: 4}
-	r.renewals = batch.Queue[struct{}]{Run: r.renewLease, Patience: redisTimeout, Lanes: 1}
+var errDeposed = errors.New("it is no longer the master")
 
-	ctx, stop := context.WithCancel(context.Background())
-	r.stop = stop
-	r.running.Go(func() { r.stayConnected(ctx) })
-	r.reachable()
-	return r, nil
+func newRemote(t *tier, number int, prefix string) *remote {
+	r := &remote{tier: t, cache: t.cache, number: number, log: t.log, id: newToken(), prefix: prefix, retried: make(chan struct{})}
+	if r.sharded() {
+		r.log = r.log.With("shard", number)
+	}
+	r.renewals = batch.Queue[struct{}]{Run: r.renewLease, Patience: redisTimeout, Lanes: 1}
+	return r
+}
+
+func (r *remote) sharded() bool { return r.tier.deployment.Kind == topology.Cluster }
+
+// shard returns r under the current view.
+func (r *remote) shard() *shard { return &r.tier.view.Load().shards[r.number] }
+
+func (r *remote) dial(addr string) *redis.Client {
+	o := r.tier.deployment.Node(addr)
+	o.Protocol = 2
+	o.MaxRetries, o.DialerRetries, o.DialerRetryTimeout = -1, 1, time.Nanosecond
+	o.DialTimeout, o.ReadTimeout, o.WriteTimeout = redisTimeout, redisTimeout, redisTimeout
+	o.ContextTimeoutEnabled, o.DisableIdentity = true, true
+	o.PoolSize = 64
+	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	o.OnConnect = r.checkServer
+	return redis.NewClient(&o)
+}
+
+// probe returns nil if the server at addr takes this shard's writes.
+func (r *remote) probe(ctx context.Context, addr string) error {
+	client := r.dial(addr)
+	defer client.Close()
+	return client.Ping(ctx).Err() // after checkServer
+}
+
+// address returns where to find a view's master.
+func (r *remote) address(ctx context.Context, master string) string {
+	if d := r.tier.deployment; d.Kind == topology.Single {
+		layout, _ := d.Discover(ctx) // which asks nobody
+		return layout.Masters[0]
+	}
+	return master
 }
 
 func (r *remote) stayConnected(ctx context.Context) {
@@ -101,10 +114,12 @@ func (r *remote) stayConnected(ctx context.Context) {
 	var reported string
 	var reportedAt instant
 	for away := false; ctx.Err() == nil; {
-		s, err := r.connect(ctx)
+		master := r.shard().Master
+		addr := r.address(ctx, master)
+		s, err := r.connect(ctx, master, addr)
 		if err == nil {
-			steady := time.AfterFunc(steadySession, func() { r.log.Info("connected to Redis", "address", r.options.Addr) })
-			r.running.Go(func() { r.fail(s, r.listen(s)) })
+			steady := time.AfterFunc(steadySession, func() { r.log.Info("connected to Redis", "address", addr) })
+			r.tier.running.Go(func() { r.fail(s, r.listen(s)) })
 			<-s.ctx.Done()
 			s.close()
 			r.cache.dropAll()
@@ -119,29 +134,31 @@ func (r *remote) stayConnected(ctx context.Context) {
 		}
 		// The first failure may be a mere timeout, and a later one the cause.
 		if !away || err.Error() != reported && now()-reportedAt > reportEvery {
-			r.log.Warn("Redis is away; reading from the database", "address", r.options.Addr, "error", err)
+			r.log.Warn("Redis is away; reading from the database", "address", addr, "error", err)
 			reported, reportedAt = err.Error(), now()
 		}
 		if !away {
 			away = true
 			continue
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pauses.NextBackOff()):
-		}
+		pause(ctx, pauses.NextBackOff(), nil)
 	}
 }
 
 // connect starts a session and makes it the current one.
-func (r *remote) connect(ctx context.Context) (*session, error) {
-	options := r.options
-	s := &session{client: redis.NewClient(&options), echoed: make(chan struct{}, 1)}
+func (r *remote) connect(ctx context.Context, master, addr string) (*session, error) {
+	s := &session{master: master, client: r.dial(addr), echoed: make(chan struct{}, 1)}
 	s.ctx, s.end = context.WithCancelCause(ctx)
+	s.notices = s.client.Subscribe(ctx)
 	ctx, cancel := context.WithTimeout(ctx, redisTimeout)
 	defer cancel()
-	err := r.subscribe(ctx, s)
-	r.cache.dropAll() // reads under way may have missed notices
+	err := errors.New("no master is known")
+	if addr != "" {
+		err = r.subscribe(ctx, s)
+	}
+	if err == nil {
+		r.cache.dropAll() // reads under way may have missed notices
+	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -152,7 +169,7 @@ func (r *remote) connect(ctx context.Context) (*session, error) {
 		err = r.pay(s)
 	}
 	if err == nil {
-		r.current.Store(s)
+		r.current.Store(s) // if the master has changed meanwhile, the next view ends it
 	} else {
 		s.close()
 	}
@@ -191,12 +208,22 @@ func (r *remote) reachable() bool {
 		case <-time.After(2 * redisTimeout):
 		}
 	}
-	return r.current.Load() != nil
+	return r.connected()
+}
+
+func (r *remote) connected() bool { return r.current.Load() != nil }
+
+// session returns the current one, if it is with the view's master.
+func (h *shard) session() *session {
+	if s := h.current.Load(); s != nil && s.master == h.Master {
+		return s
+	}
+	return nil
 }
 
 // try makes a call on the current session.
-func (r *remote) try(call func(*session) error) error {
-	s := r.current.Load()
+func (h *shard) try(call func(*session) error) error {
+	s := h.session()
 	if s == nil {
 		return ErrAway
 	}
@@ -206,36 +233,19 @@ func (r *remote) try(call func(*session) error) error {
 	}
 	// A full Redis still deletes and publishes, which is what writers need most.
 	if !isFull(err) {
-		r.fail(s, err)
+		h.fail(s, err)
 	}
 	return fmt.Errorf("%w: %w", ErrAway, err)
 }
 
 // insist is try for a writer's calls, which are safe to repeat: one broken
 // connection is no reason to write without a fence.
-func (r *remote) insist(call func(*session) error) error {
-	err := r.try(call)
-	if err != nil && !isFull(err) && r.reachable() {
-		return r.try(call)
+func (h *shard) insist(call func(*session) error) error {
+	err := h.try(call)
+	if err != nil && !isFull(err) && h.reachable() {
+		return h.try(call)
 	}
 	return err
 }
 
 func isFull(err error) bool { return redis.IsOOMError(err) }
-
-func (r *remote) status() string {
-	if r.current.Load() == nil {
-		return "down"
-	}
-	return "up"
-}
-
-func (r *remote) close() {
-	r.stop()
-	r.running.Wait()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.owed.empty() {
-		r.log.Warn("stopping with writes that Redis has not heard of; run CACHE FLUSH once it is back")
-	}
-}

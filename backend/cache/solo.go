@@ -14,7 +14,7 @@ type solo struct {
 
 func newSolo() *solo { return &solo{fences: map[string]int{}} }
 
-func (s *solo) lease(t *Table, entries []*Entry) string {
+func (s *solo) lease(t *Table, entries []*Entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range entries {
@@ -22,7 +22,6 @@ func (s *solo) lease(t *Table, entries []*Entry) string {
 			e.state = leased
 		}
 	}
-	return ""
 }
 
 func (s *solo) fence(f *Fence) error {
@@ -30,7 +29,7 @@ func (s *solo) fence(f *Fence) error {
 	return nil
 }
 
-func (s *solo) invalidate(f *Fence) (bool, error) {
+func (s *solo) invalidate(f *Fence, _ bool) (bool, error) {
 	if f.token != "" {
 		s.count(f, -1)
 	}
@@ -47,15 +46,16 @@ func (s *solo) count(f *Fence, step int) {
 	}
 }
 
-func (*solo) leasedUntil() instant    { return math.MaxInt64 }
-func (*solo) renewSoon()              {}
-func (*solo) renew()                  {}
-func (*solo) fetch([]*Entry)          {}
-func (*solo) fill([]*Entry)           {}
-func (*solo) claim([]*Entry) []*Entry { return nil }
-func (*solo) extend(*Fence)           {}
-func (*solo) invalidateAll() error    { return nil }
-func (*solo) owe([]string, error)     {}
-func (*solo) reachable() bool         { return true }
-func (*solo) status() string          { return "none" }
-func (*solo) close()                  {}
+func (*solo) leasedUntil(*Table, int) instant { return math.MaxInt64 }
+func (*solo) renew(*Table, int)               {}
+func (*solo) renewSoon(int)                   {}
+func (*solo) catchUp()                        {}
+func (*solo) fetch([]*Entry)                  {}
+func (*solo) generation(*Table, int) string   { return "" }
+func (*solo) fill([]*Entry)                   {}
+func (*solo) claim([]*Entry) []*Entry         { return nil }
+func (*solo) extend(*Fence)                   {}
+func (*solo) invalidateAll() error            { return nil }
+func (*solo) reachable() bool                 { return true }
+func (*solo) status() Status                  { return None }
+func (*solo) close()                          {}

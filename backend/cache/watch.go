@@ -23,7 +23,7 @@ type watchers struct {
 func (c *Cache) Watcher(noticed func()) *Watcher { return &Watcher{all: &c.watchers, noticed: noticed} }
 
 // CatchUp returns once the notices sent so far have been handled, unless Redis is away.
-func (c *Cache) CatchUp() { c.shared.renew() }
+func (c *Cache) CatchUp() { c.shared.catchUp() }
 
 // Follow must be called before e is read.
 func (w *Watcher) Follow(t *Table, e *Entry) {

@@ -2,17 +2,23 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/throughline/throughline/backend/behind"
+	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/changes/binlog"
 	"github.com/throughline/throughline/backend/changes/pglog"
 	"github.com/throughline/throughline/backend/changes/triggers"
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/epoch"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/backend/repair"
+	"github.com/throughline/throughline/internal/topology"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -43,7 +49,7 @@ func newFeed(db database.DB, url string, tables []*schema.Table, log *slog.Logge
 
 // partsOf returns what every installation has, and the feeds of these kinds.
 func partsOf(db database.DB, url string, tables []*schema.Table, log *slog.Logger, kinds ...schema.Changes) install.Parts {
-	parts := install.Parts{repair.Part(db), behind.Applied(db)}
+	parts := install.Parts{repair.Part(db), behind.Applied(db), epoch.Table(db)}
 	for _, kind := range kinds {
 		if f := newFeed(db, url, tables, log, kind); f != nil {
 			parts = append(parts, f)
@@ -56,4 +62,26 @@ func check(ctx context.Context, part install.Part) error {
 	ctx, cancel := context.WithTimeout(ctx, catalogLimit)
 	defer cancel()
 	return part.Check(ctx)
+}
+
+// openRecord returns nil if the epoch record is not installed, and the file can do without it.
+func openRecord(ctx context.Context, config *schema.Config, db database.DB, bound *schema.Schema) (cache.Record, error) {
+	if config.Redis == "" {
+		return nil, nil
+	}
+	deployment, err := topology.Parse(config.Redis)
+	if err != nil {
+		return nil, fmt.Errorf("redis: %w", err)
+	}
+	switch err := check(ctx, epoch.Table(db)); {
+	case err == nil:
+		return epoch.Record{DB: db}, nil
+	case !errors.Is(err, install.ErrMissing):
+		return nil, err
+	case deployment.Kind != topology.Single && slices.ContainsFunc(bound.Tables, func(t *schema.Table) bool {
+		return t.Consistency == schema.Strong || t.Write == schema.Behind
+	}):
+		return nil, fmt.Errorf("consistency: strong and write: behind need the epoch record on Sentinel or Cluster, where a deposed master goes on answering: %w", err)
+	}
+	return nil, nil
 }

@@ -43,6 +43,9 @@ func serve(ctx context.Context, config *schema.Config, log *slog.Logger, ready f
 	if err != nil {
 		return err
 	}
+	if db, err = withReplicas(ctx, config, db, log); err != nil {
+		return err
+	}
 	defer db.Close()
 	store, err := openStore(ctx, config, db, bound, log)
 	if err != nil {
@@ -100,11 +103,19 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 	if err != nil {
 		return nil, err
 	}
+	record, err := openRecord(ctx, config, db, bound)
+	if err != nil {
+		return nil, err
+	}
 	store, err := backend.Open(db, bound, backend.Options{
 		Redis: config.Redis, LocalCache: config.LocalCache, Timeout: config.Limits.CommandTimeout, Log: log,
-		Repairs: repairs, WriteBehind: config.WriteBehind,
+		Repairs: repairs, Record: record, WriteBehind: config.WriteBehind,
 	})
 	if err != nil {
+		return nil, err
+	}
+	if err := followBroker(ctx, config, db, store, log); err != nil {
+		store.Close()
 		return nil, err
 	}
 	if feed != nil {

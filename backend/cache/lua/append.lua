@@ -19,5 +19,5 @@ for i = 4, #KEYS do
     redis.call('SET', KEYS[i], 'P' .. id .. ' ' .. ARGV[2 * i - 3])
   end
 end
-redis.call('PUBLISH', ARGV[1], ARGV[2])
+publish(ARGV[1], ARGV[2])
 return add_holders({ id }, KEYS[3], ARGV[3], now())

@@ -21,5 +21,5 @@ for i = 1, #stored do
     redis.call('SET', KEYS[i + 2], alone, 'PX', ARGV[2])
   end
 end
-redis.call('PUBLISH', ARGV[4], ARGV[5])
+publish(ARGV[4], ARGV[5])
 return add_holders({ epoch }, KEYS[2], ARGV[6], time)

@@ -34,5 +34,5 @@ for i = 1, #stored do
     intact = false
   end
 end
-redis.call('PUBLISH', ARGV[3], ARGV[4])
+publish(ARGV[3], ARGV[4])
 return intact and 1 or 0

@@ -1,4 +1,4 @@
--- Begins every script. The keys of one database are:
+-- Begins every script. The keys of one shard are:
 --
 --   epoch    <server> <random>
 --   a table  G <epoch> <generation>              or a fence
@@ -21,6 +21,11 @@ local CLEAN, SPOILED = 'c', 's'
 local function now()
   local time = redis.call('TIME')
   return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- Only on a cluster do channels have a hash tag.
+local function publish(channel, message)
+  return redis.call(channel:find('{', 1, true) and 'SPUBLISH' or 'PUBLISH', channel, message)
 end
 
 -- Changes when the data may have gone back in time.

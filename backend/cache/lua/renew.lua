@@ -5,4 +5,4 @@ open_registry(KEYS[1], time)
 if redis.call('ZADD', KEYS[1], time, ARGV[1]) == 1 then
   redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, time - 60000) -- proxies that are gone
 end
-return redis.call('PUBLISH', ARGV[2], ARGV[3])
+return publish(ARGV[2], ARGV[3])

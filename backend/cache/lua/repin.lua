@@ -5,5 +5,5 @@ end
 for i = 4, #KEYS do
   redis.call('SET', KEYS[i], 'P' .. pinned_by(ARGV[2 * i - 4]) .. ' ' .. ARGV[2 * i - 3])
 end
-redis.call('PUBLISH', ARGV[1], ARGV[2])
+publish(ARGV[1], ARGV[2])
 return 1

@@ -21,5 +21,5 @@ for i = 4, #KEYS do
     pinned[#pinned + 1] = i - 4
   end
 end
-redis.call('PUBLISH', ARGV[1], ARGV[2])
+publish(ARGV[1], ARGV[2])
 return pinned

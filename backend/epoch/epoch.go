@@ -1,0 +1,46 @@
+// Package epoch stores the epoch record: one row, in which the proxies agree on
+// the Redis that is in use. What it says is up to package cache.
+package epoch
+
+import (
+	"context"
+	"crypto/rand"
+
+	"github.com/jmoiron/sqlx"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/install"
+)
+
+const name = install.Prefix + "epoch"
+
+// Table returns the helper table, for installing.
+func Table(db database.DB) install.Table {
+	return install.Table{DB: db, Name: name, Version: 1, Columns: "id integer PRIMARY KEY, mark {name} NOT NULL, state {text} NOT NULL"}
+}
+
+// A Record implements cache.Record on an installed Table.
+type Record struct{ DB database.DB }
+
+// Read implements cache.Record.
+func (r Record) Read(ctx context.Context) (mark, text string, err error) {
+	rows, err := r.DB.Query(ctx, "SELECT mark, state FROM "+name+" WHERE id = 1")
+	if err != nil || len(rows) == 0 {
+		return "", "", err
+	}
+	return rows[0].At(0).Text, rows[0].At(1).Text, nil
+}
+
+// Replace implements cache.Record. Marks are random, so that none comes back
+// after a database failover has lost a change.
+func (r Record) Replace(ctx context.Context, mark, text string) error {
+	statement, args := "UPDATE "+name+" SET mark = ?, state = ? WHERE id = 1 AND mark = ?", []string{rand.Text(), text, mark}
+	if mark == "" {
+		statement, args = "INSERT INTO "+name+" (id, mark, state) VALUES (1, ?, ?)", args[:2]
+	}
+	if r.DB.Dialect() == database.Postgres {
+		statement = sqlx.Rebind(sqlx.DOLLAR, statement)
+	}
+	_, err := r.DB.Query(ctx, statement, args...)
+	return err
+}

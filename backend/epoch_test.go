@@ -1,0 +1,150 @@
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/internal/testserver"
+	"github.com/throughline/throughline/schema"
+)
+
+func TestAWriterThatIsCutOffLeavesNothingStale(t *testing.T) {
+	w := newWorld(t)
+	writer, reader := w.node(setup{record: true}), w.node(setup{record: true, level: schema.Strong})
+	reader.wantCached("name:1", "A")
+	writer.link.Cut() // and never reaches Redis again, as if it had died
+
+	finish := writer.db.afterCommit.hold(func() { writer.set("name:1", "B") })
+	reader.want("name:1", "B")
+	finish()
+	reader.set("name:2", "still writable")
+	writer.set("name:1", "C")
+	reader.wantCached("name:1", "C")
+	writer.want("name:2", "still writable")
+}
+
+func TestAWriteWhoseFenceAndInvalidationAreLostLeavesNothingStale(t *testing.T) {
+	w := newWorld(t)
+	writer, reader := w.node(setup{record: true}), w.node(setup{record: true})
+	finish := writer.db.beforeCommit.hold(func() { writer.set("name:1", "B") })
+	writer.link.Cut()
+	w.do("FLUSHALL")
+	reader.wantCached("name:1", "A")
+	finish()
+	reader.want("name:1", "B")
+}
+
+func TestOnlyStrongNeedsTheDatabaseToServe(t *testing.T) {
+	w := newWorld(t)
+	link := w.throughLink()
+	strong, fresh := w.node(setup{record: true, level: schema.Strong}), w.node(setup{record: true})
+	strong.wantCached("name:1", "A")
+	fresh.wantCached("name:1", "A")
+	link.Cut()
+	testserver.Eventually(t, "strong stops serving", func() bool {
+		_, err := strong.get("name:1")
+		return errors.Is(err, ErrTryAgain)
+	})
+	fresh.want("name:1", "A")
+	link.Restore()
+	testserver.Eventually(t, "strong serves again", func() bool {
+		_, ok := strong.Peek(strong.key("name:1"), Now())
+		return ok
+	})
+}
+
+func TestACommitThatStallsAcrossAFailoverLeavesNothingStale(t *testing.T) {
+	w := newWorld(t)
+	sentinels := testserver.StartSentinels(t)
+	c := setup{record: true, redis: sentinels.URL}
+	writer, reader := w.node(c), w.node(c)
+	writer.set("name:1", "B")
+	fence, err := writer.cache.Raise([]string{writer.indexes[writer.key("name:1").Mapping.Index].name(schema.Row(writer.key("name:1").ID))}, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	sentinels.Depose()
+	testserver.Eventually(t, "the proxies leave the old master", func() bool { return reader.Stats().Redis != cache.Up })
+	reader.wantCached("name:1", "B")
+	if fence.Check() == nil {
+		t.Error("the write may still commit")
+	}
+	w.exec("UPDATE users SET name = 'C' WHERE id = 1") // as if it had been past its check
+	if err := fence.Lift(); err != nil {
+		t.Fatal(err)
+	}
+	reader.want("name:1", "C")
+}
+
+func TestTheRecordGivesWayToARedisThatIsSetUpAnew(t *testing.T) {
+	w := newWorld(t)
+	sentinels := testserver.StartSentinels(t)
+	w.node(setup{record: true}).Close()
+	n := w.node(setup{record: true, redis: sentinels.URL})
+	n.want("name:1", "A")
+	testserver.Eventually(t, "it writes", func() bool { return n.try(n.setting("name:1", "B")) == nil })
+	n.wantCached("name:1", "B")
+}
+
+func TestAClusterSpreadsRowsAndKeepsThemFresh(t *testing.T) {
+	w := newWorld(t, "INSERT INTO users (id, name) SELECT i, 'old' FROM generate_series(3, 200) i")
+	cluster := testserver.StartCluster(t, 0)
+	c := setup{record: true, redis: cluster.URL, policy: "write: refresh"}
+	a, b := w.node(c), w.node(c)
+	var keys []schema.Key
+	var writes []*Write
+	for id := 3; id <= 200; id++ {
+		keys, writes = append(keys, a.key(fmt.Sprint("name:", id))), append(writes, b.setting(fmt.Sprint("name:", id), "new"))
+	}
+	wantAll := func(want string) {
+		t.Helper()
+		for _, r := range a.Read(keys) {
+			if got := r.Row.At(1).Text; got != want || r.Err != nil {
+				t.Fatalf("read %q, %v; want %q", got, r.Err, want)
+			}
+		}
+	}
+	wantAll("old")
+	owners := map[*testserver.Redis]int{}
+	for _, slot := range cluster.UsedSlots() {
+		owners[cluster.Owner(slot)]++
+	}
+	if len(owners) != 3 || slices.ContainsFunc(cluster.Masters(), func(m *testserver.Redis) bool { return owners[m] != 4 }) {
+		t.Error("shards by master:", owners)
+	}
+
+	b.must(writes...)
+	before := a.Stats().Queries
+	if wantAll("new"); a.Stats().Queries != before {
+		t.Error("the rows were not refreshed")
+	}
+	w.exec("UPDATE users SET name = 'plain'")
+	if report, err := b.Audit(t.Context(), Audit{Rate: 10_000, Found: func(Finding) {}, Progress: func(float64) error { return nil }}); err != nil || report.Wrong != len(keys) {
+		t.Errorf("the audit gave %+v, %v", report, err)
+	}
+	if err := b.Flush("users"); err != nil {
+		t.Fatal(err)
+	}
+	wantAll("plain")
+}
+
+func TestAClusterMovesAQueuedTableForAllProxies(t *testing.T) {
+	w := newQueueWorld(t)
+	c := setup{record: true, redis: testserver.StartCluster(t, 0).URL}
+	through := w.node(c)
+	through.wantCached("name:1", "A")
+	c.mappings = strings.Replace(shopMappings, "LEVEL", "fresh, write: behind", 1)
+	behind := w.node(c)
+	behind.set("name:1", "B")
+	behind.want("name:1", "B")
+	if err := behind.Sync(); err != nil {
+		t.Fatal(err)
+	}
+	through.wantCached("name:1", "B")
+	behind.set("name:1", "C")
+	through.want("name:1", "C")
+}
