@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -24,50 +23,67 @@ type MySQL struct {
 	Addr    string // host:port
 	MariaDB bool
 
-	t            testing.TB // nil for the shared server
-	program, dir string
-	args         []string
-	process      *Process
-	databases    atomic.Int64
-	cleanups     []func()
+	sqlServer
 }
 
 // StartMySQL starts a server for this test alone. Arguments are the server's
 // own ("--binlog-format=MIXED") and override the defaults.
 func StartMySQL(t testing.TB, args ...string) *MySQL {
 	t.Helper()
-	m := &MySQL{t: t}
-	t.Cleanup(m.remove)
+	m := &MySQL{}
+	m.own(t)
 	check(t, m.create(args))
 	return m
 }
 
-var sharedMySQL struct {
-	once   sync.Once
-	server MySQL
-	err    error
-}
+var sharedMySQL MySQL
 
 // SharedMySQL is like SharedPostgres.
 func SharedMySQL(t testing.TB) *MySQL {
 	t.Helper()
-	if !shared.inMain {
-		t.Fatal("SharedMySQL needs a TestMain that calls testserver.Main")
-	}
-	sharedMySQL.once.Do(func() { sharedMySQL.err = sharedMySQL.server.create(nil) })
-	check(t, sharedMySQL.err)
-	return &sharedMySQL.server
+	sharedMySQL.share(t, sharedMySQL.create)
+	return &sharedMySQL
 }
 
-// NewDatabase creates a database, runs the statements in it and returns its
-// mysql:// URL. A statement may be several, with semicolons between them.
-func (m *MySQL) NewDatabase(t testing.TB, statements ...string) string {
+// GTIDs are the arguments of a server that has or is a replica.
+var GTIDs = []string{"--log-slave-updates", "--loose-gtid-mode=ON", "--loose-enforce-gtid-consistency=ON"}
+
+var serverIDs atomic.Int64
+
+// StartReplica starts a read-only server that replays m's log from its start.
+// m must have been started with GTIDs.
+func (m *MySQL) StartReplica(t testing.TB, args ...string) *MySQL {
 	t.Helper()
-	name := fmt.Sprint("test", m.databases.Add(1))
-	check(t, m.exec("", "CREATE DATABASE "+name))
-	check(t, m.exec(name, statements...))
-	return m.url(name)
+	r := StartMySQL(t, slices.Concat(GTIDs, []string{"--read-only", "--relay-log=relay", fmt.Sprint("--server-id=", 1+serverIDs.Add(1))}, args)...)
+	r.Follow(m)
+	return r
 }
+
+// Follow makes m a replica of primary.
+func (m *MySQL) Follow(primary *MySQL) {
+	m.t.Helper()
+	_, port, _ := strings.Cut(primary.Addr, ":")
+	change := "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_USER = 'root', SOURCE_AUTO_POSITION = 1, SOURCE_PORT = "
+	if m.MariaDB {
+		change = "SET GLOBAL gtid_slave_pos = @@gtid_current_pos; CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_USER = 'root', MASTER_USE_GTID = slave_pos, MASTER_PORT = "
+	}
+	m.Run("STOP REPLICA", change+port, "START REPLICA")
+}
+
+// PauseReplay stops a replica from applying what it receives.
+func (m *MySQL) PauseReplay() { m.Run("STOP REPLICA SQL_THREAD") }
+
+// ResumeReplay undoes PauseReplay.
+func (m *MySQL) ResumeReplay() { m.Run("START REPLICA SQL_THREAD") }
+
+// Detach stops a replica from receiving.
+func (m *MySQL) Detach() { m.Run("STOP REPLICA") }
+
+// Promote makes a replica a primary.
+func (m *MySQL) Promote() { m.Run("STOP REPLICA", "RESET REPLICA ALL", "SET GLOBAL read_only = 0") }
+
+// Demote makes a primary read-only, and keeps its connections.
+func (m *MySQL) Demote() { m.Run("SET GLOBAL read_only = 1") }
 
 // MySQLSource returns what sql.Open("mysql", …) takes for a mysql:// URL.
 func MySQLSource(address string) string {
@@ -75,90 +91,66 @@ func MySQLSource(address string) string {
 	return u.User.String() + "@tcp(" + u.Host + ")" + u.Path + "?multiStatements=true"
 }
 
-// Kill stops the server as a crash would.
-func (m *MySQL) Kill() { m.process.Kill() }
+// pristine holds a data folder that every server starts from a copy of.
+var pristine sqlServer
 
-// Start brings the server back after Kill, with the same port and data.
-func (m *MySQL) Start() {
-	m.t.Helper()
-	check(m.t, m.start())
-}
-
-func (m *MySQL) url(database string) string { return "mysql://root@" + m.Addr + "/" + database }
-
-func (m *MySQL) exec(database string, statements ...string) error {
-	db, err := sql.Open("mysql", MySQLSource(m.url(database)))
-	if err != nil {
+func (m *MySQL) install(program string) error {
+	if err := pristine.makeTemp("mysql"); err != nil {
 		return err
 	}
-	defer db.Close()
-	for _, statement := range statements {
-		if _, err := db.Exec(statement); err != nil {
-			return fmt.Errorf("%s: %w", statement, err)
-		}
-	}
-	return nil
-}
-
-func (m *MySQL) create(args []string) (err error) {
-	onPath, _ := exec.LookPath("mariadbd")
-	m.program = cmp.Or(os.Getenv("TEST_MYSQLD"), onPath, "/usr/sbin/mariadbd") // Debian's, which only root has on PATH
-	version, err := exec.Command(m.program, "--version").Output()
-	if err != nil {
-		return fmt.Errorf("%w; scripts/test installs what the tests need", err)
-	}
-	m.MariaDB = strings.Contains(string(version), "MariaDB")
-	if m.dir, err = os.MkdirTemp("", "throughline-mysql-"); err != nil {
-		return err
-	}
-	cancel, err := onDeath(`sleep 1; rm -rf "$1"`, m.dir)
-	if err != nil {
-		return err
-	}
-	m.cleanups = append(m.cleanups, cancel)
-	port, release, err := reservePort()
-	if err != nil {
-		return err
-	}
-	m.Addr, m.cleanups = loopback(port), append(m.cleanups, release)
-
-	// Servers that share a tmpdir delete each other's files.
-	common := []string{"--no-defaults", "--datadir=" + filepath.Join(m.dir, "data"), "--tmpdir=" + m.dir, "--innodb-buffer-pool-size=64M"}
-	if os.Getuid() == 0 {
-		common = append(common, "--user=root")
-	}
+	install := exec.Command(program, append(m.storage(pristine.dir), "--initialize-insecure", "--innodb-flush-method=nosync")...)
 	if m.MariaDB {
-		common = append(common, "--innodb-log-file-size=16M")
-	} else {
-		common = append(common, "--mysqlx=OFF", "--performance-schema=OFF")
-	}
-	install := exec.Command(m.program, append(common, "--initialize-insecure", "--innodb-flush-method=nosync")...)
-	if m.MariaDB {
-		install = exec.Command("mariadb-install-db", append(common, "--auth-root-authentication-method=normal", "--skip-test-db", "--debug-no-sync")...)
+		install = exec.Command("mariadb-install-db", append(m.storage(pristine.dir), "--auth-root-authentication-method=normal", "--skip-test-db", "--debug-no-sync")...)
 	}
 	if out, err := install.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", install, err, out)
 	}
-	m.args = append(slices.Clone(common), "--bind-address=127.0.0.1", fmt.Sprint("--port=", port), "--socket="+filepath.Join(m.dir, "socket"),
-		"--max-connections=300", "--character-set-server=utf8mb4", "--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0",
-		"--server-id=1", "--log-bin=binlog", "--binlog-format=ROW")
-	m.args = append(m.args, args...)
-	return m.start()
+	return os.RemoveAll(filepath.Join(pristine.dir, "data", "auto.cnf")) // MySQL's server_uuid
 }
 
-func (m *MySQL) start() (err error) {
-	if m.process, err = StartProcess(exec.Command(m.program, m.args...), syscall.SIGKILL); err != nil {
+// storage returns the arguments that installing and running must agree on.
+func (m *MySQL) storage(dir string) []string {
+	// Servers that share a tmpdir delete each other's files.
+	args := []string{"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--tmpdir=" + dir, "--innodb-buffer-pool-size=64M"}
+	if os.Getuid() == 0 {
+		args = append(args, "--user=root")
+	}
+	if m.MariaDB {
+		return append(args, "--innodb-log-file-size=16M")
+	}
+	return append(args, "--mysqlx=OFF", "--performance-schema=OFF")
+}
+
+func (m *MySQL) create(args []string) (err error) {
+	onPath, _ := exec.LookPath("mariadbd")
+	program := cmp.Or(os.Getenv("TEST_MYSQLD"), onPath, "/usr/sbin/mariadbd") // Debian's, which only root has on PATH
+	version, err := exec.Command(program, "--version").Output()
+	if err != nil {
+		return fmt.Errorf("%w; scripts/test installs what the tests need", err)
+	}
+	m.MariaDB = strings.Contains(string(version), "MariaDB")
+	if err := m.makeTemp("mysql"); err != nil {
 		return err
 	}
-	return m.process.Await(func() bool { return m.exec("", "SELECT 1") == nil })
-}
+	port, err := m.reserve()
+	if err != nil {
+		return err
+	}
+	m.Addr = loopback(port)
 
-func (m *MySQL) remove() {
-	if m.process != nil {
-		m.Kill()
+	if pristine.once.Do(func() { pristine.failure = m.install(program) }); pristine.failure != nil {
+		return pristine.failure
 	}
-	_ = os.RemoveAll(m.dir)
-	for _, cleanup := range m.cleanups {
-		cleanup()
+	if err := os.CopyFS(m.dir, os.DirFS(pristine.dir)); err != nil {
+		return err
 	}
+	args = slices.Concat(m.storage(m.dir), []string{
+		"--bind-address=127.0.0.1", fmt.Sprint("--port=", port), "--socket=" + filepath.Join(m.dir, "socket"),
+		"--max-connections=300", "--character-set-server=utf8mb4", "--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0",
+		"--server-id=1", "--log-bin=binlog", "--binlog-format=ROW",
+	}, args)
+	m.url = func(database string) string { return "mysql://root@" + m.Addr + "/" + database }
+	m.open = func(url string) (*sql.DB, error) { return sql.Open("mysql", MySQLSource(url)) }
+	m.launch = func() (*Process, error) { return StartProcess(exec.Command(program, args...), syscall.SIGKILL) }
+	return m.start()
 }

@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -10,8 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -22,13 +21,9 @@ import (
 type Postgres struct {
 	Addr string // host:port
 
-	t         testing.TB // nil for the shared server
-	bin, dir  string
-	owner     *syscall.Credential // nil unless the tests run as root
-	args      []string
-	process   *Process
-	databases atomic.Int64
-	cleanups  []func()
+	sqlServer
+	bin   string
+	owner *syscall.Credential // nil unless the tests run as root
 }
 
 var postgresDefaults = []string{
@@ -40,114 +35,109 @@ var postgresDefaults = []string{
 // fsync is off unless one of them sets it.
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
-	p := &Postgres{t: t}
-	t.Cleanup(p.remove)
+	p := &Postgres{}
+	p.own(t)
 	check(t, p.create(settings))
 	return p
 }
 
-var shared struct {
-	inMain bool
-	once   sync.Once
-	server Postgres
-	err    error
-}
-
-// Main runs the tests and then stops the shared servers. Call it from TestMain,
-// which exits with the tests' result when it returns.
-func Main(m *testing.M) {
-	shared.inMain = true
-	defer shared.server.remove()
-	defer sharedMySQL.server.remove()
-	m.Run()
-}
+var sharedPostgres Postgres
 
 // SharedPostgres returns the test binary's one server, starting it on first
 // use. Tests keep apart through NewDatabase, and must not Kill it.
 func SharedPostgres(t testing.TB) *Postgres {
 	t.Helper()
-	if !shared.inMain {
-		t.Fatal("SharedPostgres needs a TestMain that calls testserver.Main")
-	}
-	shared.once.Do(func() { shared.err = shared.server.create(nil) })
-	check(t, shared.err)
-	return &shared.server
+	sharedPostgres.share(t, sharedPostgres.create)
+	return &sharedPostgres
 }
 
-// NewDatabase creates a database, runs the statements in it and returns its URL.
-func (p *Postgres) NewDatabase(t testing.TB, statements ...string) string {
+// StartReplica starts a streaming standby from a base backup.
+func (p *Postgres) StartReplica(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
-	name := fmt.Sprint("test", p.databases.Add(1))
-	check(t, p.exec("postgres", "CREATE DATABASE "+name))
-	check(t, p.exec(name, statements...))
-	return p.url(name)
+	r := &Postgres{}
+	r.own(t)
+	check(t, r.createWith(append([]string{"wal_retrieve_retry_interval=100ms"}, settings...),
+		"pg_basebackup", "-d", p.url("postgres"), "--write-recovery-conf", "--checkpoint=fast"))
+	return r
 }
 
-// Kill stops the server without a checkpoint, as a crash would.
-func (p *Postgres) Kill() { p.process.Kill() }
-
-// Start brings the server back after Kill, with the same port and data.
-func (p *Postgres) Start() {
+// PauseReplay stops a standby from applying what it receives.
+func (p *Postgres) PauseReplay() {
 	p.t.Helper()
-	check(p.t, p.start())
+	p.Run("SELECT pg_wal_replay_pause()", `DO $$ BEGIN WHILE pg_get_wal_replay_pause_state() <> 'paused' LOOP PERFORM pg_sleep(0.005); END LOOP; END $$`)
+}
+
+// ResumeReplay undoes PauseReplay.
+func (p *Postgres) ResumeReplay() { p.Run("SELECT pg_wal_replay_resume()") }
+
+// Detach stops a standby from receiving.
+func (p *Postgres) Detach() {
+	p.t.Helper()
+	p.follow("")
+	Eventually(p.t, "the standby stops receiving", func() bool {
+		return p.exec("", "SELECT 1 / (1 - count(*)) FROM pg_stat_wal_receiver") == nil
+	})
+}
+
+// Follow gives a standby another primary.
+func (p *Postgres) Follow(primary *Postgres) { p.follow(primary.url("postgres")) }
+
+func (p *Postgres) follow(url string) {
+	p.Run("ALTER SYSTEM SET primary_conninfo = '"+url+"'", "SELECT pg_reload_conf()")
+}
+
+// Promote makes a standby a primary.
+func (p *Postgres) Promote() { p.Run("SELECT pg_promote()") }
+
+// Demote restarts a primary as a standby that follows nothing.
+func (p *Postgres) Demote() {
+	p.t.Helper()
+	p.Kill()
+	check(p.t, os.WriteFile(filepath.Join(p.dir, "standby.signal"), nil, 0o600))
+	p.Start()
 }
 
 // Program returns the path of a tool of the server's own version, such as pgbench.
 func (p *Postgres) Program(name string) string { return filepath.Join(p.bin, name) }
 
-func (p *Postgres) url(database string) string {
-	return "postgres://postgres@" + p.Addr + "/" + database + "?sslmode=disable"
+func (p *Postgres) create(settings []string) error {
+	return p.createWith(settings, "initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale")
 }
 
-func (p *Postgres) exec(database string, statements ...string) error {
-	db, err := sql.Open("postgres", p.url(database))
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	for _, statement := range statements {
-		if _, err := db.Exec(statement); err != nil {
-			return fmt.Errorf("%s: %w", statement, err)
-		}
-	}
-	return nil
-}
-
-func (p *Postgres) create(settings []string) (err error) {
+// createWith has a program fill the data folder, and starts the server.
+func (p *Postgres) createWith(settings []string, program string, args ...string) (err error) {
 	if p.bin, err = postgresBin(); err != nil {
 		return err
 	}
 	if err := p.makeDir(); err != nil {
 		return err
 	}
-	initdb := p.command("initdb", "-D", p.dir, "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-	if out, err := initdb.CombinedOutput(); err != nil {
-		return fmt.Errorf("initdb: %w\n%s", err, out)
+	if out, err := p.command(program, append(args, "-D", p.dir, "--no-sync")...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", program, err, out)
 	}
-	port, release, err := reservePort()
+	port, err := p.reserve()
 	if err != nil {
 		return err
 	}
-	p.cleanups = append(p.cleanups, release)
 	p.Addr = loopback(port)
-	p.args = []string{"-D", p.dir, "-p", strconv.Itoa(port)}
+	args = []string{"-D", p.dir, "-p", strconv.Itoa(port)}
 	for _, setting := range slices.Concat(postgresDefaults, settings) {
-		p.args = append(p.args, "-c", setting)
+		args = append(args, "-c", setting)
 	}
+	p.url = func(database string) string {
+		return "postgres://postgres@" + p.Addr + "/" + cmp.Or(database, "postgres") + "?sslmode=disable"
+	}
+	p.open = func(url string) (*sql.DB, error) { return sql.Open("postgres", url) }
+	p.launch = func() (*Process, error) { return StartProcess(p.command("postgres", args...), syscall.SIGQUIT) }
 	return p.start()
 }
 
 // makeDir makes the data folder. Postgres refuses to run as root, so root gives
 // the folder, and the server, to nobody.
 func (p *Postgres) makeDir() (err error) {
-	if p.dir, err = os.MkdirTemp("", "throughline-postgres-"); err != nil {
+	if err := p.makeTemp("postgres"); err != nil {
 		return err
 	}
-	cancel, err := onDeath(`sleep 2; rm -rf "$1"`, p.dir)
-	if err != nil {
-		return err
-	}
-	p.cleanups = append(p.cleanups, cancel)
 	if os.Geteuid() != 0 {
 		return nil
 	}
@@ -167,23 +157,6 @@ func (p *Postgres) command(name string, args ...string) *exec.Cmd {
 	cmd.Env = append(os.Environ(), "LC_ALL=C")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: p.owner}
 	return cmd
-}
-
-func (p *Postgres) start() (err error) {
-	if p.process, err = StartProcess(p.command("postgres", p.args...), syscall.SIGQUIT); err != nil {
-		return err
-	}
-	return p.process.Await(func() bool { return p.exec("postgres", "SELECT 1") == nil })
-}
-
-func (p *Postgres) remove() {
-	if p.process != nil {
-		p.Kill()
-	}
-	_ = os.RemoveAll(p.dir)
-	for _, cleanup := range p.cleanups {
-		cleanup()
-	}
 }
 
 // postgresBin finds the folder of the server's programs: that of the postgres
