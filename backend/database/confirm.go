@@ -2,6 +2,7 @@ package database
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,7 +23,12 @@ func Reject(reason string, columns ...string) *RejectedError {
 }
 
 // Unavailable marks cause as an ErrUnavailable.
-func Unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable, cause) }
+func Unavailable(cause error) error {
+	if errors.Is(cause, ErrUnavailable) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, cause)
+}
 
 // A statement can succeed and yet not do as it was told: a trigger may skip a
 // row or move it, and a type may round its key. The functions below catch that.

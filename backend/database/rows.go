@@ -21,6 +21,12 @@ func SizePool(db *sqlx.DB) {
 	db.SetMaxIdleConns(poolSize)
 }
 
+// Redial closes db's idle connections, as its address may lead elsewhere by now.
+func Redial(db *sqlx.DB) {
+	db.SetMaxIdleConns(0)
+	SizePool(db)
+}
+
 // Millis returns d as a timeout setting, where 0 would mean something else.
 func Millis(d time.Duration) int64 { return max(d.Milliseconds(), 1) }
 

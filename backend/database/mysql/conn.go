@@ -103,7 +103,7 @@ const sessionSQL = `SET NAMES utf8mb4, time_zone = '+00:00', lc_messages = 'en_U
 // MySQL can only apply it to a whole session, hence the writers' own pool.
 const idleLimit = 8 * time.Second
 
-func openPools(config *mysql.Config) (pool, writers *sqlx.DB, err error) {
+func openPools(config *mysql.Config, server string) (pool, writers *sqlx.DB, err error) {
 	config.InterpolateParams, config.ClientFoundRows = true, true
 	config.MaxAllowedPacket = 0        // ask the server
 	config.Logger = &mysql.NopLogger{} // failures are returned too
@@ -111,7 +111,7 @@ func openPools(config *mysql.Config) (pool, writers *sqlx.DB, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	pool, writers = sqlx.NewDb(sql.OpenDB(connector{inner, false}), "mysql"), sqlx.NewDb(sql.OpenDB(connector{inner, true}), "mysql")
+	pool, writers = sqlx.NewDb(sql.OpenDB(connector{inner, server, false}), "mysql"), sqlx.NewDb(sql.OpenDB(connector{inner, server, true}), "mysql")
 	database.SizePool(pool)
 	database.SizePool(writers)
 	writers.SetConnMaxIdleTime(idleLimit * 3 / 4)
@@ -120,6 +120,7 @@ func openPools(config *mysql.Config) (pool, writers *sqlx.DB, err error) {
 
 type connector struct {
 	driver.Connector
+	server string // the only one to admit, unless empty
 	writer bool
 }
 
@@ -157,6 +158,10 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 			_ = s.Close()
 			return nil, database.Unavailable(err)
 		}
+	}
+	if err := database.Admit(ctx, s, "SELECT "+serverSQL, c.server); err != nil {
+		_ = s.Close()
+		return nil, classify(err)
 	}
 	return s, nil
 }

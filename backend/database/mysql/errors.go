@@ -19,6 +19,7 @@ const (
 	erPacketTooLarge  = 1153
 	erLockWait        = 1205
 	erDeadlock        = 1213
+	erNeedsPrivilege  = 1227
 	erReadOnly        = 1290
 	erReferenced      = 1451
 	erNoParent        = 1452
@@ -28,12 +29,14 @@ const (
 	erMariaDBCheck    = 4025
 )
 
+// readOnly holds the errors of a write to a replica.
+var readOnly = []uint16{erReadOnly, 1792, 1836}
+
 // passing holds the errors that say nothing of the statement.
-var passing = []uint16{
+var passing = append([]uint16{
 	1021, 1030, 1037, 1038, 1041, 1114, 1135, 1180, 1197, 1206, 1226, 1637, // out of disk, memory or quota
-	erReadOnly, 1792, 1836, // a replica
 	1317, 1927, 1969, 3024, 4031, // killed or timed out
-}
+}, readOnly...)
 
 // numberOf returns the number of the server's error, or 0 if err is not one.
 func numberOf(err error) uint16 {

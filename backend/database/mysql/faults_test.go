@@ -106,6 +106,28 @@ func TestARowThatAppearsDuringAnUpdateIsUpdated(t *testing.T) {
 	dbtest.Want(t, rows, dbtest.Row("3", "7"), "", dbtest.Row("1", "0"))
 }
 
+func TestARowThatAppearsDuringAnUpdateFiresNoTriggerTwice(t *testing.T) {
+	x, link := linked(t, testserver.SharedMySQL(t))
+	_, err := x.DB.Query(t.Context(), "CREATE TRIGGER counts BEFORE UPDATE ON t FOR EACH ROW SET new.n = old.n + 1")
+	dbtest.Check(t, err)
+	x = dbtest.Describe(t, x.DB, "t")
+	held, release := link.Hold("FOR UPDATE")
+	go func() {
+		defer release()
+		<-held
+		if _, err := x.DB.Query(t.Context(), "INSERT INTO t VALUES (3, 0)"); err != nil {
+			t.Error(err)
+		}
+	}()
+	keys := dbtest.Keys("1", "3")
+	if rows, err := x.Begin().Update(t.Context(), x.Table, x.Named("n"), keys, dbtest.Keys("7", "7")); !errors.Is(err, database.ErrConflict) {
+		t.Fatalf("got %q, %v; want ErrConflict", rows, err)
+	}
+	rows, err := x.Update("n", keys, dbtest.Keys("7", "7")...)
+	dbtest.Check(t, err)
+	dbtest.Want(t, rows, dbtest.Row("1", "1"), dbtest.Row("3", "1"))
+}
+
 func TestAPlainUserAllowsForTriggersAndCascades(t *testing.T) {
 	address := testserver.SharedMySQL(t).NewDatabase(t, dbtest.Counter, "CREATE TRIGGER mark BEFORE UPDATE ON t FOR EACH ROW SET new.n = 9",
 		"CREATE TABLE child (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)",

@@ -7,9 +7,10 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/jmoiron/sqlx"
@@ -29,17 +30,23 @@ type DB struct {
 }
 
 // MariaDB keeps no identity with its data, so it is known by where it runs.
-const identitySQL = `SELECT DATABASE(), VERSION() LIKE '%MariaDB%',
-	CONCAT_WS(':', /*M! @@hostname, @@port, @@server_id, @@datadir */ /*!80000 @@server_uuid */)`
+const serverSQL = `CONCAT_WS(':', /*M! @@hostname, @@port, @@server_id, @@datadir */ /*!80000 @@server_uuid */)`
+
+const identitySQL = `SELECT DATABASE(), VERSION() LIKE '%MariaDB%', ` + serverSQL
 
 // Open connects to the database at a mysql:// or mariadb:// URL.
 func Open(ctx context.Context, address string) (database.DB, error) {
-	config, server, err := parseURL(address)
+	return OpenServer(ctx, address, "")
+}
+
+// OpenServer is a database.Opener.
+func OpenServer(ctx context.Context, address, server string) (database.Server, error) {
+	config, named, err := parseURL(address)
 	if err != nil {
 		return nil, err
 	}
 	db := &DB{}
-	if db.pool, db.writers, err = openPools(config); err != nil {
+	if db.pool, db.writers, err = openPools(config, server); err != nil {
 		return nil, fmt.Errorf("the database URL: %w", err)
 	}
 	var own string
@@ -47,10 +54,7 @@ func Open(ctx context.Context, address string) (database.DB, error) {
 		_ = db.Close()
 		return nil, classify(err)
 	}
-	if server == "" {
-		server = own
-	}
-	db.id = "mysql:" + server + ":" + db.name
+	db.id = "mysql:" + cmp.Or(named, own) + ":" + db.name
 	return db, nil
 }
 
@@ -67,46 +71,24 @@ func (db *DB) Close() error {
 	return db.pool.Close()
 }
 
-// Query implements database.DB.
+// Query implements database.DB. Unlike the pool, a connection resends nothing.
 func (db *DB) Query(ctx context.Context, statement string, args ...string) ([]schema.Row, error) {
-	params := make([]any, len(args))
-	for i, arg := range args {
-		params[i] = arg
+	conn, err := db.pool.Connx(ctx)
+	if err != nil {
+		return nil, classify(err)
 	}
-	rows, err := db.texts(ctx, statement, params...)
+	rows, err := database.Query(ctx, conn, statement, args)
+	_ = conn.Close()
+	db.leaveIfDemoted(err)
 	return rows, classify(err)
 }
 
-// texts runs a statement once: unlike the pool, a connection resends nothing.
-func (db *DB) texts(ctx context.Context, statement string, args ...any) (rows []schema.Row, err error) {
-	conn, err := db.pool.Connx(ctx)
-	if err != nil {
-		return nil, err
+// leaveIfDemoted drops the idle connections to a server that has refused a write.
+func (db *DB) leaveIfDemoted(err error) {
+	if slices.Contains(readOnly, numberOf(err)) {
+		database.Redial(db.pool)
+		database.Redial(db.writers)
 	}
-	defer func() { _ = conn.Close() }()
-	results, err := conn.QueryContext(ctx, statement, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = results.Close() }()
-	names, err := results.Columns()
-	if err != nil {
-		return nil, err
-	}
-	cells, dest, values := make([]sql.NullString, len(names)), make([]any, len(names)), make([]schema.Value, len(names))
-	for i := range cells {
-		dest[i] = &cells[i]
-	}
-	for results.Next() {
-		if err := results.Scan(dest...); err != nil {
-			return nil, err
-		}
-		for i, cell := range cells {
-			values[i] = schema.Value{Text: cell.String, Valid: cell.Valid}
-		}
-		rows = append(rows, schema.NewRow(values...))
-	}
-	return rows, results.Err()
 }
 
 // LoadSQL implements database.DB.

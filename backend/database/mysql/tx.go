@@ -84,6 +84,7 @@ func (x *tx) run(ctx context.Context, s *statement, send func(context.Context) e
 		return nil
 	case ctx.Err() == nil || numberOf(err) != 0:
 		x.Rollback()
+		x.db.leaveIfDemoted(err)
 		return explain(err, s.of)
 	}
 	x.drop()
@@ -178,6 +179,9 @@ func (x *tx) Update(ctx context.Context, of *schema.Table, columns []*schema.Col
 			return nil, database.Moved(of.Primary)
 		case found == int(matched):
 			return rows, nil
+		case of.Triggers: // they would fire again for the other rows
+			x.Rollback()
+			return nil, fmt.Errorf("%w: a row was inserted meanwhile", database.ErrConflict)
 		}
 		// Someone inserted a missing row between the two statements. It is locked now.
 	}
@@ -272,6 +276,7 @@ func (x *tx) Commit(ctx context.Context) error {
 		return database.Unavailable(err)
 	}
 	err := x.end(ctx, "COMMIT")
+	x.db.leaveIfDemoted(err)
 	if err == nil || errors.Is(err, driver.ErrBadConn) || refusedCommit(err) { // ErrBadConn means unsent
 		return classify(err)
 	}

@@ -16,7 +16,10 @@ import (
 
 // A connector makes connections whose sockets can be reached, because lib/pq
 // keeps waiting on a dead link after its context has ended.
-type connector struct{ config pq.Config }
+type connector struct {
+	config pq.Config
+	server string // the only one to admit, unless empty
+}
 
 func (connector) Driver() driver.Driver { return &pq.Driver{} }
 
@@ -29,6 +32,11 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	inner.Dialer(d)
 	opened, err := inner.Connect(ctx)
 	d.connected = true
+	if err == nil {
+		if err = database.Admit(context.WithoutCancel(ctx), opened.(pqConn), "SELECT "+serverSQL, c.server); err != nil {
+			_ = opened.Close()
+		}
+	}
 	if d.socket != nil && !d.stop() && err == nil {
 		_ = opened.Close()
 		err = ctx.Err()
@@ -104,6 +112,7 @@ func (l *link) IsValid() bool { return !l.broken && l.pqConn.IsValid() }
 type conn struct {
 	*sqlx.Conn
 	link *link
+	pool *sqlx.DB
 }
 
 // run calls f, and breaks the connection if ctx ends first.
@@ -112,6 +121,10 @@ func (c conn) run(ctx context.Context, f func() error) error {
 	err := f()
 	if !stop() || err != nil && !answered(err) {
 		c.link.broken = true
+	}
+	if codeOf(err) == readOnly {
+		c.link.broken = true
+		database.Redial(c.pool)
 	}
 	if err != nil && !answered(err) && ctx.Err() != nil {
 		return ctx.Err()
@@ -145,7 +158,7 @@ func (db *DB) acquire(ctx context.Context, first func(conn) error) (conn, error)
 		if err != nil {
 			return conn{}, database.Unavailable(err)
 		}
-		c := conn{Conn: pooled}
+		c := conn{Conn: pooled, pool: db.pool}
 		if err := c.Raw(func(l any) error { c.link = l.(*link); return nil }); err != nil {
 			return conn{}, err
 		}

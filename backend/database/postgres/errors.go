@@ -12,6 +12,9 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
+// readOnly is the SQLSTATE of a write to a standby.
+const readOnly = "25006"
+
 // codeOf returns err's SQLSTATE, or "" if it has none.
 func codeOf(err error) string {
 	if e, ok := errors.AsType[*pq.Error](err); ok {
@@ -40,7 +43,7 @@ func classify(err error) error {
 	switch e.Code {
 	case "55P03":
 		return database.ErrLocked
-	case "25006": // a standby
+	case readOnly:
 		return database.Unavailable(errors.New(e.Message))
 	}
 	switch e.Code.Class() {

@@ -29,6 +29,11 @@ type DB struct {
 
 // Open connects to the database at a postgres:// URL.
 func Open(ctx context.Context, address string) (database.DB, error) {
+	return OpenServer(ctx, address, "")
+}
+
+// OpenServer is a database.Opener.
+func OpenServer(ctx context.Context, address, server string) (database.Server, error) {
 	if _, err := url.Parse(address); err != nil {
 		// The parser's error would quote the password.
 		return nil, errors.New("the database URL is malformed: write postgres://user:password@host:port/name, and percent-encode special characters")
@@ -42,12 +47,9 @@ func Open(ctx context.Context, address string) (database.DB, error) {
 	if config.SSLMode == "" {
 		config.SSLMode = pq.SSLModePrefer
 	}
-	db := &DB{pool: sqlx.NewDb(sql.OpenDB(connector{config}), "postgres")}
+	db := &DB{pool: sqlx.NewDb(sql.OpenDB(connector{config, server}), "postgres")}
 	database.SizePool(db.pool)
-	err = db.read(ctx, func(c conn) error {
-		return c.GetContext(ctx, &db.id, `SELECT format('postgres:%s:%s', s.system_identifier, d.oid)
-			FROM pg_control_system() s, pg_database d WHERE d.datname = current_database()`)
-	})
+	err = db.read(ctx, func(c conn) error { return c.GetContext(ctx, &db.id, "SELECT "+idSQL) })
 	if err != nil {
 		_ = db.Close()
 		return nil, classify(err)

@@ -1,0 +1,86 @@
+package replicas
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/internal/batch"
+)
+
+var errReadOnly = database.Unavailable(errors.New("the primary is read-only, and no other server has taken its place"))
+
+// A reign is one server's time as the primary. Its connections lead to no other.
+type reign struct {
+	database.Server
+	database.Primary
+	end    context.CancelFunc
+	member *member
+	first  database.Status
+	asks   batch.Queue[*ask]
+
+	// Under Set.electing:
+	last  database.Status
+	proof database.Position // of its first commits, which only its own replicas have
+}
+
+func newReign(db database.Server, m *member, first database.Status, successor bool) *reign {
+	r := &reign{Server: db, member: m, first: first, last: first, Primary: database.Primary{URL: m.url, Successor: successor}}
+	r.Reign, r.end = context.WithCancel(context.Background())
+	r.asks = batch.Queue[*ask]{Run: r.answer, Patience: 3 * time.Millisecond, Lanes: 4}
+	return r
+}
+
+type ask struct {
+	status database.Status
+	err    error
+}
+
+// status returns the primary's as of some moment after the call began. It fails
+// if the server is no longer the primary.
+func (r *reign) status(ctx context.Context) (database.Status, error) {
+	var a ask
+	deadline, _ := ctx.Deadline()
+	if err := r.asks.Do(&a, batch.Terms{Deadline: deadline}); err != nil {
+		return a.status, database.Unavailable(err)
+	}
+	return a.status, a.err
+}
+
+func (r *reign) answer(ctx context.Context, asks []*ask) {
+	status, err := r.Status(ctx)
+	switch {
+	case err != nil:
+	case status.Server != r.first.Server: // a pooler has moved on
+		err = database.ErrMoved
+	case !status.Writable:
+		err = errReadOnly
+	}
+	for _, a := range asks {
+		*a = ask{status, err}
+	}
+}
+
+// A tx commits only during its reign.
+type tx struct {
+	database.Tx
+	reign *reign
+}
+
+func (x tx) Commit(ctx context.Context) error {
+	if x.reign.Reign.Err() != nil {
+		x.Rollback()
+		return database.ErrMoved
+	}
+	err := x.Tx.Commit(ctx)
+	if err == nil && x.reign.Reign.Err() != nil {
+		return &database.UnknownError{Cause: database.ErrMoved, Over: func(context.Context) bool { return true }}
+	}
+	if unknown, ok := errors.AsType[*database.UnknownError](err); ok {
+		// The old server may never answer, and the new one takes nothing more from it.
+		over := unknown.Over
+		unknown.Over = func(ctx context.Context) bool { return x.reign.Reign.Err() != nil || over(ctx) }
+	}
+	return err
+}

@@ -1,0 +1,208 @@
+// Package replicas makes one database.DB of a primary and its replicas. It owns
+// which server a load goes to, and which one is the primary after a failover.
+//
+// A load asks the primary where its log stands, and goes to a replica only if that
+// has replayed so far. So it sees all that the primary would have shown, whoever
+// wrote it. All else goes to the primary.
+package replicas
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+// patience is how long a load waits for a replica before it asks the primary.
+const patience = 50 * time.Millisecond
+
+// A Set is a database.DB and a database.Failover.
+type Set struct {
+	open    database.Opener
+	log     *slog.Logger
+	members []*member // the database's own address, then the replicas
+	reign   atomic.Pointer[reign]
+	turn    atomic.Uint64
+
+	electing sync.Mutex
+	barred   map[string]bool // servers that took writes beside or before the primary
+
+	closing    context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Open finds the primary, which is at url unless one of the replicas has taken
+// its place. The others need not be up.
+func Open(ctx context.Context, open database.Opener, url string, replicas []string, log *slog.Logger) (*Set, error) {
+	s := &Set{open: open, log: log, barred: map[string]bool{}}
+	s.closing, s.stop = context.WithCancel(context.Background())
+	for i, url := range slices.Concat([]string{url}, replicas) {
+		s.members = append(s.members, newMember(url, i > 0))
+	}
+	if err := s.findPrimary(ctx); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	for _, m := range s.members {
+		s.background.Go(func() { s.watch(m) })
+	}
+	return s, nil
+}
+
+// Close implements database.DB.
+func (s *Set) Close() error {
+	s.stop()
+	s.background.Wait()
+	for _, m := range s.members {
+		m.close()
+	}
+	if r := s.reign.Load(); r != nil {
+		return r.Close()
+	}
+	return nil
+}
+
+// Primary implements database.Failover.
+func (s *Set) Primary() database.Primary { return s.reign.Load().Primary }
+
+// Load implements database.DB.
+func (s *Set) Load(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
+	r := s.reign.Load()
+	primary, err := r.status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if m := s.pick(r); m != nil {
+		if rows, ok := s.loadFrom(m, primary, index, slices.Clone(keys)); ok {
+			m.loads.Add(1)
+			return rows, nil
+		}
+	}
+	r.member.loads.Add(1)
+	return r.Load(ctx, index, keys)
+}
+
+// pick takes the usable replicas in turn. It returns nil if there is none.
+func (s *Set) pick(r *reign) *member {
+	usable := slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return m.problem(r) != nil })
+	if len(usable) == 0 {
+		return nil
+	}
+	return usable[s.turn.Add(1)%uint64(len(usable))]
+}
+
+// loadFrom leaves a slow load running, and the replica unused until that ends.
+// Cancelling it would cost the connection, which may be all that took time.
+func (s *Set) loadFrom(m *member, primary database.Status, index *schema.Index, keys []schema.Row) ([]schema.Row, bool) {
+	var rows []schema.Row
+	done, v := make(chan error, 1), m.verdict.Load()
+	s.background.Go(func() {
+		ctx, cancel := context.WithTimeout(s.closing, answerLimit)
+		defer cancel()
+		var err error
+		switch rows, err = m.reads.LoadAfter(ctx, primary, index, keys); {
+		case err == nil:
+			s.report(m, nil)
+		case !errors.Is(err, database.ErrDeclined):
+			m.verdict.Store(&verdict{v.under, err})
+			s.report(m, err)
+		}
+		done <- err
+	})
+	select {
+	case err := <-done:
+		return rows, err == nil
+	case <-time.After(patience):
+		m.overdue.Add(1)
+		s.background.Go(func() {
+			<-done
+			m.overdue.Add(-1)
+		})
+		return nil, false
+	}
+}
+
+// Stats describe one address.
+type Stats struct {
+	Address string // host and port
+	Primary bool
+	Loads   uint64 // answered since the start
+	Problem error  // why it is not in use; nil if it is
+}
+
+// Stats describes the database's own address, and then each replica.
+func (s *Set) Stats() []Stats {
+	r := s.reign.Load()
+	stats := make([]Stats, len(s.members))
+	for i, m := range s.members {
+		stats[i] = Stats{Address: m.address, Primary: m == r.member, Loads: m.loads.Load(), Problem: m.problem(r)}
+		if errors.Is(stats[i].Problem, errPrimary) {
+			stats[i].Problem = nil
+		}
+	}
+	return stats
+}
+
+// ID implements database.DB. It outlasts failovers.
+func (s *Set) ID() string { return s.reign.Load().ID() }
+
+// Dialect implements database.DB.
+func (s *Set) Dialect() database.Dialect { return s.reign.Load().Dialect() }
+
+// LoadSQL implements database.DB.
+func (s *Set) LoadSQL(index *schema.Index) string { return s.reign.Load().LoadSQL(index) }
+
+// Tables implements schema.Catalog.
+func (s *Set) Tables(ctx context.Context) ([]string, error) { return s.reign.Load().Tables(ctx) }
+
+// Describe implements schema.Catalog.
+func (s *Set) Describe(ctx context.Context, name string) (*schema.Table, error) {
+	return s.reign.Load().Describe(ctx, name)
+}
+
+// List implements database.DB.
+func (s *Set) List(ctx context.Context, page database.Page) ([]schema.Row, error) {
+	r, err := s.writable(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return r.List(ctx, page)
+}
+
+// Query implements database.DB.
+func (s *Set) Query(ctx context.Context, statement string, args ...string) ([]schema.Row, error) {
+	r, err := s.writable(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return r.Query(ctx, statement, args...)
+}
+
+// Begin implements database.DB.
+func (s *Set) Begin(ctx context.Context, lockWait time.Duration) (database.Tx, error) {
+	r, err := s.writable(ctx)
+	if err != nil {
+		return nil, err
+	}
+	x, err := r.Begin(ctx, lockWait)
+	if err != nil {
+		return nil, err
+	}
+	return tx{x, r}, nil
+}
+
+// writable returns the primary, unless it has been demoted. That ends Postgres's
+// connections, while MySQL keeps them and even lets its administrators write.
+func (s *Set) writable(ctx context.Context) (r *reign, err error) {
+	if r = s.reign.Load(); r.Dialect() == database.MySQL {
+		_, err = r.status(ctx)
+	}
+	return r, err
+}

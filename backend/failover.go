@@ -1,0 +1,58 @@
+package backend
+
+import (
+	"context"
+	"time"
+
+	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/database"
+)
+
+const invalidateRetry = 100 * time.Millisecond
+
+// followFailovers invalidates the whole cache for each new primary, which may
+// lack commits that were cached from the old one.
+func (s *Store) followFailovers() {
+	db, ok := s.db.(database.Failover)
+	if !ok || s.passive {
+		return
+	}
+	s.background.Go(func() {
+		for {
+			primary := db.Primary()
+			var retry <-chan time.Time
+			if primary.Successor && s.cache.InvalidateAll() != nil {
+				retry = time.After(invalidateRetry)
+			}
+			select {
+			case <-s.closing.Done():
+				return
+			case <-primary.Reign.Done():
+			case <-retry:
+			}
+		}
+	})
+}
+
+// FollowPrimary is Follow for a feed that connects by itself to the URL that open
+// is given. The feed moves with the primary of db.
+func (s *Store) FollowPrimary(db database.Failover, open func(url string) changes.Feed) {
+	s.Follow(&movingFeed{db: db, open: open})
+}
+
+type movingFeed struct {
+	db      database.Failover
+	open    func(url string) changes.Feed
+	primary database.Primary
+	feed    changes.Feed
+}
+
+func (f *movingFeed) Follow(ctx context.Context, deliver func([]changes.Event) error) error {
+	if primary := f.db.Primary(); primary != f.primary {
+		f.primary, f.feed = primary, f.open(primary.URL)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(f.primary.Reign, cancel)()
+	return f.feed.Follow(ctx, deliver)
+}
