@@ -12,7 +12,7 @@ import (
 
 func TestAListedReplicaIsPromoted(t *testing.T) {
 	onEach(t, func(t *testing.T, r rig) {
-		heir, other := r.replica(), r.replica()
+		heir, other := r.pair()
 		s := r.open(r.primary.addr, heir.addr, other.addr)
 		s.awaitUse(1, 0)
 		id := s.ID()

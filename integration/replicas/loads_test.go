@@ -152,11 +152,16 @@ func TestPostgresPositionsAndSessions(t *testing.T) {
 
 func TestStrangersAreNeverUsed(t *testing.T) {
 	onEach(t, func(t *testing.T, r rig) {
-		other := map[bool]func() rig{false: func() rig { return onPostgres(t) }, true: func() rig { return onMySQL(t) }}[r.mysql]()
+		var other rig
+		if r.mysql {
+			other = onMySQL(t)
+		} else {
+			other = onPostgres(t)
+		}
 		for n := range 5 {
 			other.write(other.primary, 100+n)
 		}
-		split, heir := r.replica(), r.replica()
+		split, heir := r.pair()
 		s := r.open(r.primary.addr, other.primary.addr, split.addr, heir.addr)
 		s.awaitUse(3, 0)
 		split.Promote()

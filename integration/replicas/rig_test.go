@@ -95,6 +95,17 @@ func (r rig) replica() node {
 	return n
 }
 
+// pair returns two replicas, either of which can follow the other.
+func (r rig) pair() (a, b node) {
+	a, b = r.replica(), r.replica()
+	for _, value := range []int{9, 0} {
+		r.write(r.primary, value)
+		r.await(a, value)
+		r.await(b, value)
+	}
+	return a, b
+}
+
 func (r rig) connect(n node) *sql.DB {
 	driver, source := "postgres", r.at(n.addr)
 	if r.mysql {
