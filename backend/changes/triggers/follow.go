@@ -90,7 +90,7 @@ func (f *Feed) release(ctx context.Context) {
 }
 
 func (f *Feed) consume(ctx context.Context, deliver func([]changes.Event) error) error {
-	w := &watcher{Feed: f, deliver: deliver, checked: map[string]string{}, untrusted: map[string]bool{}}
+	w := &watcher{Feed: f, deliver: deliver, checked: map[string]string{}, untrusted: map[string]bool{}, retry: map[string]time.Time{}}
 	if f.db.Dialect() == database.MySQL {
 		if _, err := (mysql{f.db}).files(ctx); err != nil {
 			f.Log.Warn("TRUNCATE may go unseen; run: GRANT PROCESS ON *.* TO the proxy's user", "error", err)

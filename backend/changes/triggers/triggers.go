@@ -149,18 +149,30 @@ func (f *Feed) Install(ctx context.Context) ([]string, error) {
 	for _, t := range d.missing {
 		statements = append(statements, t.create...)
 	}
-	var watched map[string]string
+	unwatched := f.tables
 	if f.helpers[1].Check(ctx) == nil {
-		if watched, err = f.watched(ctx); err != nil {
+		if unwatched, err = f.unwatched(ctx); err != nil {
 			return nil, err
 		}
 	}
-	for _, id := range f.tables {
-		if _, ok := watched[id]; !ok {
-			statements = append(statements, f.dialect.insertNew(watchedTable+" (source)", f.dialect.literal(id)))
-		}
+	for _, id := range unwatched {
+		statements = append(statements, f.dialect.insertNew(watchedTable+" (source)", f.dialect.literal(id)))
 	}
 	return statements, nil
+}
+
+// unwatched returns the feed's tables whose DDL no follower would notice.
+func (f *Feed) unwatched(ctx context.Context) ([]string, error) {
+	watched, err := f.watched(ctx)
+	return slices.DeleteFunc(slices.Clone(f.tables), func(id string) bool { _, ok := watched[id]; return ok }), err
+}
+
+func (f *Feed) checkWatched(ctx context.Context) error {
+	ids, err := f.unwatched(ctx)
+	if err != nil || len(ids) == 0 {
+		return err
+	}
+	return fmt.Errorf("%s does not list %s; %w", watchedTable, strings.Join(ids, ", "), install.ErrMissing)
 }
 
 func (f *Feed) drop(ctx context.Context, dropped, kept []trigger) (statements []string, err error) {
@@ -190,6 +202,9 @@ func (f *Feed) Check(ctx context.Context) error {
 	problems := f.helpers.Check(ctx)
 	if problems == nil {
 		problems = f.checkRights(ctx)
+	}
+	if problems == nil {
+		problems = f.checkWatched(ctx)
 	}
 	d, err := f.compare(ctx, f.tables...)
 	if err != nil || len(d.missing) == 0 {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/url"
 	"os/exec"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -314,4 +316,32 @@ func TestAnOldPostgresIsNamed(t *testing.T) {
 			}
 		}
 	}, database.Postgres)
+}
+
+func TestTableThatCannotBeDescribedHoldsUpNoOther(t *testing.T) {
+	each(t, func(r *rig) {
+		r.exec("CREATE TABLE notes (id integer PRIMARY KEY)")
+		notes := changes.Event{Table: r.table("notes").ID()}
+		r.start("users", "notes")()
+		r.exec("ALTER TABLE notes ENGINE=MyISAM")
+		r.follow(r.feed("users"))
+		r.exec("INSERT INTO users VALUES (1, 'a', 'Ada')")
+		r.expect("users", nil, image("id=1 email=a"))
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if !slices.ContainsFunc(r.events, func(e changes.Event) bool { return reflect.DeepEqual(e, notes) }) {
+			r.Errorf("notes was not invalidated: %v", r.events)
+		}
+	}, database.MySQL)
+}
+
+func TestCheckNeedsTablesWatched(t *testing.T) {
+	each(t, func(r *rig) {
+		f := r.install("users")
+		r.exec("DELETE FROM " + watchedTable)
+		if err := f.Check(r.Context()); !errors.Is(err, install.ErrMissing) || !strings.Contains(err.Error(), watchedTable) {
+			r.Errorf("got %v", err)
+		}
+		r.install("users")
+	})
 }
