@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -141,8 +142,8 @@ func readBrokerURL(_ *report, n *yaml.Node, b *Broker) error {
 		return errors.New("ends after its hosts for Kafka; use the settings topics, group, sasl and ca")
 	case kafka:
 		b.Seeds, b.User = hosts, u.User
-	case len(hosts) > 1:
-		return errors.New("takes one host for RabbitMQ; for a cluster, name its load balancer")
+	case len(hosts) > 1 || strings.ContainsFunc(text, unicode.IsSpace):
+		return errors.New("takes one host and no spaces for RabbitMQ; for a cluster, name its load balancer")
 	}
 	b.URL, b.Secure = u.Scheme+text[len(u.Scheme):], strings.HasSuffix(u.Scheme, "s")
 	return nil

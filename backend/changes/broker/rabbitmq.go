@@ -25,9 +25,13 @@ type rabbit struct {
 func (f *Feed) dialRabbit(ctx context.Context) (_ source, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	secure := f.tls.Clone()
+	if f.config.CA == "" && f.config.Cert == "" {
+		secure = nil // the URL's parameters may name the files
+	}
 	var hangUp func() bool
 	conn, err := amqp.DialConfig(f.config.URL, amqp.Config{
-		Heartbeat: heartbeat, TLSClientConfig: f.tls.Clone(), Properties: amqp.Table{"connection_name": "throughline"},
+		Heartbeat: heartbeat, TLSClientConfig: secure, Properties: amqp.Table{"connection_name": "throughline"},
 		Dial: func(network, addr string) (net.Conn, error) {
 			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
 			if err == nil {

@@ -1,0 +1,165 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/internal/testserver"
+	"github.com/throughline/throughline/schema"
+)
+
+// A handSource gives the messages that a test sends it.
+type handSource chan message
+
+func (h handSource) poll(ctx context.Context, _ int) ([]message, error) {
+	select {
+	case m := <-h:
+		return []message{m}, nil
+	case <-ctx.Done():
+		return nil, nil
+	}
+}
+
+func (handSource) close() {}
+
+func (r *rig) session(f *Feed) handSource {
+	h := make(handSource)
+	r.ok(f.catalog.open(r.Context()))
+	r.background(func(ctx context.Context) {
+		if err := (&session{Feed: f, from: h, deliver: r.deliver}).run(ctx); ctx.Err() == nil {
+			r.Error(err)
+		}
+	})
+	return h
+}
+
+// send returns a channel that gets how often event was delivered by the acknowledgement.
+func (r *rig) send(h handSource, body, event string) chan int {
+	acked := make(chan int, 1)
+	h <- message{body: []byte(body), origin: "hand", ack: func() { acked <- r.count(event) }}
+	return acked
+}
+
+func (r *rig) expectAck(acked chan int, want int) {
+	r.Helper()
+	testserver.Eventually(r, "an acknowledgement", func() bool { return len(acked) > 0 })
+	if got := <-acked; got != want {
+		r.Errorf("acknowledged after %d deliveries, want %d", got, want)
+	}
+}
+
+// expectWait holds that a commit under way is acknowledged only after it has
+// ended and been delivered again, and that others are delivered meanwhile.
+func (r *rig) expectWait(h handSource, source string, commit func() error) {
+	r.Helper()
+	acked := r.send(h, r.insert(1, source), inserted(1))
+	r.send(h, r.insert(2, ""), inserted(2))
+	if r.await(inserted(2), 2); len(acked) > 0 || r.count(inserted(1)) != 1 {
+		r.Errorf("before the commit: %d acknowledgements, %d deliveries", len(acked), r.count(inserted(1)))
+	}
+	r.ok(commit())
+	testserver.Eventually(r, "an acknowledgement", func() bool { return len(acked) > 0 })
+	if got := <-acked; got < 2 {
+		r.Errorf("acknowledged after %d deliveries", got)
+	}
+	r.expectAck(r.send(h, r.insert(3, source), inserted(3)), 1) // visible by now
+}
+
+var shortDelay = schema.Broker{InvalidateAgain: 100 * time.Millisecond}
+
+func TestPostgresCommitsAreAwaited(t *testing.T) {
+	t.Parallel()
+	r := onPostgres(t)
+	f := r.feed(shortDelay)
+	h := r.session(f)
+	tx, err := r.app.Begin()
+	r.ok(err)
+	var xid int64
+	r.ok(tx.QueryRow("SELECT txid_current()").Scan(&xid))
+	r.expectWait(h, fmt.Sprint(`,"txId":`, xid), tx.Commit)
+	r.expectAck(r.send(h, r.insert(4, fmt.Sprint(`,"txId":`, xid+1e9)), inserted(4)), 2) // another server's
+
+	if p := f.Progress(); p.Messages != 4 || p.LastEvent.IsZero() || p.Lag < 24*time.Hour {
+		t.Errorf("progress is %+v", p)
+	}
+}
+
+func TestGTIDs(t *testing.T) {
+	t.Parallel()
+	const gtid = "3e11fa47-71ca-11e1-9e33-c80aa9429562:23"
+	r := onMySQL(t, testserver.SharedMySQL(t))
+	r.expectAck(r.send(r.session(r.feed(shortDelay)), r.insert(1, `,"gtid":"`+gtid+`"`), inserted(1)), 2)
+
+	var version string
+	if r.ok(r.app.QueryRow("SELECT version()").Scan(&version)); strings.Contains(version, "MariaDB") {
+		return // its GTIDs say nothing of visibility
+	}
+	r = onMySQL(t, testserver.StartMySQL(t, "--gtid-mode=ON", "--enforce-gtid-consistency=ON"))
+	r.app.SetMaxOpenConns(1)
+	r.exec("SET gtid_next = '" + gtid + "'; BEGIN; INSERT INTO users (id) VALUES (1)")
+	r.expectWait(r.session(r.feed(shortDelay)), `,"gtid":"`+gtid+`"`, func() error { _, err := r.app.Exec("COMMIT"); return err })
+}
+
+func TestWithoutDelay(t *testing.T) {
+	t.Parallel()
+	r := onPostgres(t)
+	r.expectAck(r.send(r.session(r.feed(schema.Broker{})), r.insert(1, ""), inserted(1)), 1)
+}
+
+func TestDeadLetters(t *testing.T) {
+	t.Parallel()
+	r := onPostgres(t)
+	f := r.feed(schema.Broker{})
+	h := r.session(f)
+	const garbage = "\x00\xff\n{"
+	large := r.insert(7, "") + strings.Repeat(" ", maxMessage)
+	r.expectAck(r.send(h, garbage, "everything"), 0)
+	r.expectAck(r.send(h, large, "everything"), 1)
+
+	letters, err := r.letters.Letters(t.Context(), 0)
+	if r.ok(err); len(letters) != 2 {
+		t.Fatalf("letters: %v", letters)
+	}
+	for i, want := range []string{garbage, large} {
+		payload, err := r.letters.Payload(t.Context(), letters[i])
+		r.ok(err)
+		if origin, body, _ := openLetter(payload); origin != "hand" || body != want {
+			t.Errorf("letter %d is from %q and has %d bytes", i, origin, len(body))
+		}
+		if err := r.feed(schema.Broker{}).Retry(t.Context(), payload, r.deliver); (err == nil) != (want == large) || r.count(inserted(7)) != i {
+			t.Errorf("retrying letter %d: %v", i, err)
+		}
+	}
+
+	// Where no letter can be kept, invalidating everything makes up for it.
+	r.exec(fmt.Sprintf("INSERT INTO throughline_dead_letters (kind, size, error, died) SELECT 'message', 0, '', 0 FROM generate_series(3, %d)", letterQuota.Letters))
+	r.expectAck(r.send(h, garbage, "everything"), 2)
+	r.exec("DROP TABLE throughline_dead_letters")
+	r.expectAck(r.send(h, garbage, "everything"), 3)
+}
+
+func TestNothingIsTakenUntilDeliveryWorks(t *testing.T) {
+	t.Parallel()
+	r := onPostgres(t)
+	f, h, away := r.feed(schema.Broker{}), make(handSource, 1), errors.New("away")
+	failing := func(events []changes.Event) error {
+		if events != nil {
+			return away
+		}
+		return nil
+	}
+	r.ok(f.catalog.open(t.Context()))
+	acked := r.send(h, r.insert(1, ""), inserted(1))
+	if err := (&session{Feed: f, from: h, deliver: failing}).run(t.Context()); !errors.Is(err, away) || len(acked) > 0 {
+		t.Errorf("got %v and %d acknowledgements", err, len(acked))
+	}
+	// The feed has no URL, so dialling would fail in another way.
+	if err := f.Follow(t.Context(), failing); !errors.Is(err, away) || f.pause == 0 {
+		t.Errorf("got %v and a pause of %v", err, f.pause)
+	}
+}
