@@ -14,7 +14,7 @@ type span struct{ first, last uint64 }
 
 // Add adds the places from first to last.
 func (p Position) Add(origin string, first, last uint64) {
-	spans := append(p[origin], span{first, last})
+	spans := slices.Concat(p[origin], []span{{first, last}})
 	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.first, b.first) })
 	merged := spans[:1]
 	for _, s := range spans[1:] {

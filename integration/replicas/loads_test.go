@@ -141,7 +141,7 @@ func TestPostgresPositionsAndSessions(t *testing.T) {
 	})
 	dbtest.Want(t, dbtest.Describe(t, s, "scratch").Load(dbtest.Row("1")), dbtest.Row("1"))
 
-	plain := r.openURLs(r.as("app", r.url), r.as("app", r.at(replica.addr)))
+	plain := r.openURLs(asApp(r.url), asApp(r.at(replica.addr)))
 	plain.awaitProblem(1, "GRANT pg_read_all_stats")
 	r.primary.Run("SET synchronous_commit = on; GRANT pg_read_all_stats TO app")
 	plain.awaitUse(1, 19)

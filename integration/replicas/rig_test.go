@@ -82,9 +82,9 @@ func onEach(t *testing.T, test func(t *testing.T, r rig)) {
 // at returns the database's URL at another address.
 func (r rig) at(addr string) string { return strings.Replace(r.url, r.primary.addr, addr, 1) }
 
-func (r rig) as(user, address string) string {
+func asApp(address string) string {
 	u, _ := url.Parse(address)
-	u.User = url.User(user)
+	u.User = url.User("app")
 	return u.String()
 }
 

@@ -122,7 +122,7 @@ func (s *Set) loadFrom(m *member, primary database.Status, index *schema.Index, 
 	case <-time.After(patience):
 		m.overdue.Add(1)
 		s.background.Go(func() {
-			<-done
+			<-done //nolint:errcheck // it has been reported
 			m.overdue.Add(-1)
 		})
 		return nil, false
