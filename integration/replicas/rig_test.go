@@ -68,8 +68,10 @@ func onPostgres(t *testing.T, settings ...string) rig {
 	return rig{t, p, p.NewDatabase(t, dbtest.Counter), postgres.OpenServer, false}
 }
 
+const rowMetadata = "--binlog-row-metadata=FULL"
+
 func onMySQL(t *testing.T) rig {
-	p := mysqlNode(testserver.StartMySQL(t, testserver.GTIDs...))
+	p := mysqlNode(testserver.StartMySQL(t, append([]string{rowMetadata}, testserver.GTIDs...)...))
 	return rig{t, p, p.NewDatabase(t, dbtest.Counter) + "?server_name=shop", mysql.OpenServer, true}
 }
 
@@ -90,7 +92,7 @@ func asApp(address string) string {
 
 // replica returns one that has all that the primary has.
 func (r rig) replica() node {
-	n := r.primary.replica(r.t, map[bool][]string{false: {"wal_level=logical"}}[r.mysql]...)
+	n := r.primary.replica(r.t, map[bool]string{false: "wal_level=logical", true: rowMetadata}[r.mysql])
 	r.await(n, r.value(r.primary))
 	return n
 }

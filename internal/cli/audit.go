@@ -71,7 +71,8 @@ func (c *auditCmd) audit(ctx context.Context) (report backend.AuditReport, err e
 
 // withStore gives a subcommand a Store that does only what it is asked to.
 func withStore(ctx context.Context, config *schema.Config, use func(database.DB, *backend.Store) error) error {
-	db, bound, err := connect(ctx, config)
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	db, bound, err := connect(ctx, config, log)
 	if err != nil {
 		return err
 	}
@@ -82,7 +83,7 @@ func withStore(ctx context.Context, config *schema.Config, use func(database.DB,
 	}
 	store, err := backend.Open(db, bound, backend.Options{
 		Redis: config.Redis, Timeout: config.Limits.CommandTimeout, Record: record, Passive: true,
-		Log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})),
+		Log: log,
 	})
 	if err != nil {
 		return err

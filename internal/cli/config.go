@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 	"time"
@@ -38,10 +39,10 @@ func (f *configFlags) load() (*schema.Config, error) {
 }
 
 // connect opens the config's database and holds the mappings against its catalog.
-func connect(ctx context.Context, config *schema.Config) (database.DB, *schema.Schema, error) {
+func connect(ctx context.Context, config *schema.Config, log *slog.Logger) (database.DB, *schema.Schema, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
-	db, err := openDatabase(ctx, config.Database)
+	db, err := openServers(ctx, config, log)
 	if err != nil {
 		return nil, nil, fmt.Errorf("opening the database: %w", err)
 	}

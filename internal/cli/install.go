@@ -20,7 +20,7 @@ func (c *installCmd) Run(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	db, bound, err := connect(ctx, config)
+	db, bound, err := connect(ctx, config, log)
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (c *uninstallCmd) Run(ctx context.Context, log *slog.Logger) error {
 	}
 	opening, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
-	db, err := openDatabase(opening, config.Database)
+	db, err := openServers(opening, config, log)
 	if err != nil {
 		return fmt.Errorf("opening the database: %w", err)
 	}

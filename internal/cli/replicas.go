@@ -2,8 +2,8 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
+	"strings"
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/database/mysql"
@@ -12,20 +12,20 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// withReplicas returns a DB in place of db, which it closes unless it returns it.
-func withReplicas(ctx context.Context, config *schema.Config, db database.DB, log *slog.Logger) (database.DB, error) {
+// openServers opens the config's database with its replicas, one of which may have
+// become the primary. It leaves the primary's URL in config, for the feeds.
+func openServers(ctx context.Context, config *schema.Config, log *slog.Logger) (database.DB, error) {
 	if config.Replicas == nil {
-		return db, nil
+		return openDatabase(ctx, config.Database)
 	}
-	db.Close()
-	open := postgres.OpenServer
-	if db.Dialect() == database.MySQL {
-		open = mysql.OpenServer
+	open := mysql.OpenServer
+	if strings.HasPrefix(config.Database, "postgres") {
+		open = postgres.OpenServer
 	}
 	set, err := replicas.Open(ctx, open, config.Database, config.Replicas, log)
 	if err != nil {
-		return nil, fmt.Errorf("opening the database: %w", err)
+		return nil, err
 	}
-	config.Database = set.Primary().URL // for the feeds, which connect by themselves
+	config.Database = set.Primary().URL
 	return set, nil
 }

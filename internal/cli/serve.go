@@ -9,6 +9,7 @@ import (
 
 	"github.com/throughline/throughline/backend"
 	"github.com/throughline/throughline/backend/behind"
+	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/backend/repair"
@@ -39,11 +40,8 @@ func serve(ctx context.Context, config *schema.Config, log *slog.Logger, ready f
 	if err != nil {
 		return err
 	}
-	db, bound, err := connect(ctx, config)
+	db, bound, err := connect(ctx, config, log)
 	if err != nil {
-		return err
-	}
-	if db, err = withReplicas(ctx, config, db, log); err != nil {
 		return err
 	}
 	defer db.Close()
@@ -118,7 +116,9 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 		store.Close()
 		return nil, err
 	}
-	if feed != nil {
+	if moving, ok := db.(database.Failover); ok && feed != nil {
+		store.FollowPrimary(moving, func(url string) changes.Feed { return newFeed(db, url, bound.Tables, log, config.Changes) })
+	} else if feed != nil {
 		store.Follow(feed)
 	}
 	if config.Audit.Every > 0 {
