@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,30 +32,28 @@ func (s *Store) commit(tx *Tx, writes []*Write) error {
 		}
 	}
 	fence, err := s.cache.Raise(fenced, tx.queued)
-	if err = s.beforeCommit(tx, writes, fence, eventual, err); err != nil {
+	err = s.beforeCommit(tx, writes, fence, eventual, err)
+	// The time runs from before the check, so that a stall after it sends nothing.
+	ctx, cancel := context.WithTimeout(context.Background(), min(s.timeout, commitTimeout))
+	defer cancel()
+	if err = cmp.Or(err, fence.Check()); err != nil {
 		tx.sql.Rollback()
 		fence.Abandon()
 		return err
 	}
-	lift := func() error {
+	lift := func(writes []*Write) {
 		s.cache.InvalidateSoon(eventual)
 		s.invalidateAgain(tx.outdated)
-		err := fence.Lift()
-		if len(writes) == 0 || slices.ContainsFunc(writes, func(w *Write) bool { return !w.strong }) {
-			s.cache.Await(err, s.deadline()) // these are acknowledged all the same, so the cache must be off first
-		}
-		return err
+		s.lift(fence, writes)
 	}
 
-	ctx, cancel := context.WithTimeout(context.Background(), min(s.timeout, commitTimeout))
-	defer cancel()
 	err = tx.sql.Commit(ctx)
 	if unknown, ok := errors.AsType[*database.UnknownError](err); ok {
 		s.log.Warn("the outcome of a commit is unknown", "error", unknown.Cause)
 		fence.Doubt()
 		s.background.Go(func() {
 			if s.outwait(unknown, fence) { // otherwise the fence is left to expire
-				_ = lift() // the cache makes up for a failure
+				lift(nil) // their callers have had the answer
 			}
 		})
 		return err
@@ -65,15 +64,26 @@ func (s *Store) commit(tx *Tx, writes []*Write) error {
 	}
 	s.committed.Add(1)
 	s.written.Add(uint64(len(writes)))
+	lift(writes)
+	return nil
+}
 
-	if err := lift(); err != nil {
-		for _, w := range writes {
-			if w.Err == nil && w.strong {
-				w.Err = markedError{fmt.Errorf("the write was committed, but cached copies may remain: %w", err), ErrUnknown}
-			}
+// lift fails the committed writes that may not be acknowledged while old copies remain.
+func (s *Store) lift(fence *cache.Fence, writes []*Write) {
+	err := fence.Lift()
+	if err == nil {
+		return
+	}
+	// With the epoch record, the others are acknowledged only once the cache is off.
+	_, uncovered := errors.AsType[*cache.Premature](err)
+	if len(writes) == 0 || slices.ContainsFunc(writes, func(w *Write) bool { return !w.strong }) {
+		uncovered = uncovered && !s.cache.Await(err, time.Now().Add(cache.CoverLimit))
+	}
+	for _, w := range writes {
+		if w.Err == nil && (w.strong || uncovered) {
+			w.Err = markedError{fmt.Errorf("the write was committed, but cached copies may remain: %w", err), ErrUnknown}
 		}
 	}
-	return nil
 }
 
 // beforeCommit decides whether tx may commit, given how raising its fence went.
@@ -94,10 +104,7 @@ func (s *Store) beforeCommit(tx *Tx, writes []*Write, fence *cache.Fence, unfenc
 	case len(tx.fresh) > 0:
 		fence.Refresh(valuesOf(tx.fresh))
 	}
-	if err := s.queueRepair(tx, unfenced); err != nil {
-		return err
-	}
-	return fence.Check()
+	return s.queueRepair(tx, unfenced)
 }
 
 // outwait keeps a fence up until its transaction can no longer commit. It

@@ -148,3 +148,31 @@ func TestAClusterMovesAQueuedTableForAllProxies(t *testing.T) {
 	behind.set("name:1", "C")
 	through.want("name:1", "C")
 }
+
+func TestAFullRedisIsStillFlushed(t *testing.T) {
+	w := newQueueWorld(t)
+	n := w.node(setup{record: true, mappings: items.mappings})
+	n.set("name:1", "B")
+	if err := n.Sync(); err != nil {
+		t.Fatal(err)
+	}
+	resume := w.hold("SELECT FROM throughline_applied FOR UPDATE")
+	n.set("name:1", "C")
+	w.do("CONFIG", "SET", "maxmemory", 1)
+	resume()
+	testserver.Eventually(t, "the queue is flushed", func() bool { return n.Sync() == nil })
+	w.want("SELECT name FROM items", "C")
+}
+
+func TestAWriteIsNotAcknowledgedUnlessTheCacheWentOff(t *testing.T) {
+	w := newWorld(t)
+	writer := w.node(setup{record: true})
+	finish := writer.db.beforeCommit.hold(func() {
+		if err := writer.try(writer.setting("name:1", "B")); !errors.Is(err, ErrUnknown) {
+			t.Error("the write gave", err)
+		}
+	})
+	writer.link.Cut()
+	w.exec("CREATE RULE frozen AS ON UPDATE TO throughline_epoch DO INSTEAD SELECT 1 / (random() * 0)::int")
+	finish()
+}

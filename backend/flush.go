@@ -154,7 +154,11 @@ func (f *flusher) round(ctx context.Context) (empty bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if err := f.flush(ctx, records); err != nil {
+	err = f.flush(ctx, records)
+	if f.store.cache.Await(err, time.Now().Add(cache.CoverLimit)) { // a full Redis takes no fence, and only a flush makes room
+		err = f.flush(ctx, records)
+	}
+	if err != nil {
 		return false, err
 	}
 

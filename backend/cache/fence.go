@@ -90,7 +90,7 @@ func (f *Fence) Extend() { f.cache.shared.extend(f) }
 // soon as this proxy reaches Redis again, or at once by awaiting a Premature.
 func (f *Fence) Lift() error {
 	intact, err := f.invalidate()
-	for deadline := time.Now().Add(2 * recordWait); ; intact, err = f.invalidate() {
+	for deadline := time.Now().Add(CoverLimit); ; intact, err = f.invalidate() {
 		if p, ok := errors.AsType[*Premature](err); !ok || p.Unfenced() || !f.cache.Await(p, deadline) {
 			break
 		}

@@ -80,3 +80,20 @@ func TestLoneWriterFindsNoHolder(t *testing.T) {
 	}
 	testserver.Eventually(t, "the new registry is trusted", func() bool { return len(holders()) == 0 })
 }
+
+func TestAFenceIsNoDamage(t *testing.T) {
+	c, err := Open(Options{Redis: testserver.StartRedis(t).URL, Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	names := []string{Prefix("t") + "row"}
+	for writers := 1; writers <= 3; writers++ {
+		if _, err := c.Raise(names, false); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := c.Inspect(names); err != nil || got[0].Condition != Idle {
+			t.Errorf("with %d writers: %v, %v", writers, got, err)
+		}
+	}
+}

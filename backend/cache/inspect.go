@@ -95,7 +95,7 @@ type Stored struct {
 // The lengths of the parts in lua/prelude.lua.
 const (
 	shapeLen  = 12
-	writerLen = tokenLen + 13
+	writerLen = tokenLen + 14
 )
 
 var printSeed = maphash.MakeSeed()

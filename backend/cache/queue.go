@@ -93,7 +93,7 @@ func (q *Queue) Append(b Batch, swaps []Swap) error {
 	sent := false
 	q.r.reachable()
 	h := q.r.shard()
-	if h.Phase == moving || now() >= h.view.excused {
+	if h.Phase == moving || now() >= h.view.excused || now() >= h.view.until && !h.named() {
 		return &Premature{}
 	}
 	err := h.try(func(s *session) error {

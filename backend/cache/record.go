@@ -17,7 +17,7 @@ import (
 // state, and commitLife later nobody commits under it. Each shard goes round:
 //
 //	on ──▶ closing ──▶ off ◀──▶ opening ──▶ on
-//	└────▶ moving ────────────────▲
+//	any ──▶ moving ───────────────▲
 //
 // Any proxy makes any step, by compare-and-swap.
 
@@ -38,6 +38,8 @@ const (
 type Record interface {
 	// Read returns the text and a mark that changes with it. Both are empty at first.
 	Read(ctx context.Context) (mark, text string, err error)
+	// Unreachable tells an outage of the database from other errors of Read.
+	Unreachable(err error) bool
 	// Replace does nothing unless the mark is still this one.
 	Replace(ctx context.Context, mark, text string) error
 }
@@ -89,10 +91,8 @@ type sighting struct {
 // master's own epoch to be raised.
 func (s standing) next(seen sighting, overruled bool) standing {
 	switch {
-	case s.displacedBy(seen.found) && (seen.found.Rank >= s.Rank || overruled):
-		if s.seat = seen.found; s.Phase == off || s.Phase == opening {
-			return s.enter(opening)
-		}
+	case s.yieldsTo(seen.found, seen.connected), s.outranks(seen.found) && overruled:
+		s.seat = seen.found
 		return s.enter(moving)
 	case s.Phase == on && seen.cutOff:
 		return s.enter(closing)
@@ -106,7 +106,15 @@ func (s standing) next(seen sighting, overruled bool) standing {
 	return s
 }
 
-func (s standing) displacedBy(found seat) bool { return found.Master != "" && found.Master != s.Master }
+// yieldsTo keeps a master that works against one of its own rank, which may be
+// another address of the same server.
+func (s standing) yieldsTo(found seat, connected bool) bool {
+	return found.Master != "" && found.Master != s.Master && (found.Rank > s.Rank || found.Rank == s.Rank && !connected)
+}
+
+func (s standing) outranks(found seat) bool {
+	return found.Master != "" && found.Master != s.Master && found.Rank < s.Rank
+}
 
 func newState(kind topology.Kind, p phase, seats []seat, home []string) state {
 	s := state{Kind: kind, Home: home}

@@ -67,3 +67,10 @@ func TestStoredFormats(t *testing.T) {
 		t.Errorf("the record reads as %+v, %v", got, err)
 	}
 }
+
+func TestAnotherAddressOfAWorkingMasterChangesNothing(t *testing.T) {
+	s := standing{"E", on, seat{"localhost:1", 3}}
+	if got := s.next(sighting{found: seat{"127.0.0.1:1", 3}, connected: true}, true); got != s {
+		t.Error("it became", got)
+	}
+}

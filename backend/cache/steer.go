@@ -126,10 +126,7 @@ func (h *helm) turn(ctx context.Context) (changed bool, err error) {
 		h.follow()
 		return false, nil
 	}
-	if err := h.read(ctx); err != nil {
-		if v := h.view.Load(); v != nil {
-			h.publish(h.visible(), v.until, now()+recordLease)
-		}
+	if err := h.readOrExcuse(ctx); err != nil {
 		return false, err
 	}
 	next := h.decide()
@@ -153,7 +150,7 @@ func (h *helm) follow() {
 		h.state = newState(h.deployment.Kind, on, seats, h.home)
 	}
 	for i, found := range seats {
-		if s := &h.state.Shards[i]; s.displacedBy(found) && (found.Rank >= s.Rank || !h.remotes[i].connected()) {
+		if s, up := &h.state.Shards[i], h.remotes[i].connected(); s.yieldsTo(found, up) || s.outranks(found) && !up {
 			s.seat = found
 		}
 	}
@@ -165,6 +162,20 @@ func (h *helm) seats() []seat {
 		return *found
 	}
 	return make([]seat, len(h.remotes))
+}
+
+// readOrExcuse lets tables that are not strong be served while the database is
+// away. One broken connection does not show that, nor does a stall of this process.
+func (h *helm) readOrExcuse(ctx context.Context) error {
+	if h.read(ctx) == nil {
+		return nil
+	}
+	asked := now()
+	err := h.read(ctx)
+	if v, failed := h.view.Load(), now(); err != nil && v != nil && h.record.Unreachable(err) && failed-asked < recordLease {
+		h.publish(h.visible(), v.until, failed+2*recordTimeout+recordLease) // until the next two have failed
+	}
+	return err
 }
 
 func (h *helm) read(ctx context.Context) error {
@@ -181,7 +192,7 @@ func (h *helm) read(ctx context.Context) error {
 		return nil
 	}
 	if err := json.Unmarshal([]byte(text), &read); err != nil || read.Shards == nil {
-		return errors.Join(errors.New("it is damaged; delete its row"), err)
+		return errors.Join(errors.New("it is damaged; stop the proxies and delete its row"), err)
 	}
 	for i, s := range read.Shards[:min(len(read.Shards), len(h.since))] {
 		if i >= len(h.state.Shards) || s.Epoch != h.state.Shards[i].Epoch {
@@ -218,6 +229,9 @@ func (h *helm) decide() state {
 	overruled := next.Doubted && now()-h.doubted > doubtLife
 	switch {
 	case h.mark == "" && h.view.Load() == nil: // nobody holds a lease yet
+		for _, r := range h.remotes {
+			r.owed.all = true // an earlier record may have been off; no remote is running yet
+		}
 		return newState(h.deployment.Kind, on, seats, h.home)
 	case h.mark == "", h.foreign() && overruled:
 		return newState(h.deployment.Kind, moving, seats, h.home)
@@ -237,7 +251,7 @@ func (h *helm) decide() state {
 		if step.Phase != on || s.Phase == on || shard.try(shard.raiseEpoch) == nil {
 			next.Shards[i] = step
 		}
-		dissent = dissent || step.displacedBy(seats[i])
+		dissent = dissent || step.outranks(seats[i])
 	}
 	if h.found.Load() != nil {
 		next.Doubted = dissent

@@ -265,6 +265,9 @@ func (t *tier) status() Status {
 	return status
 }
 
+// CoverLimit is a deadline for Await after a commit, enough to turn the cache off.
+const CoverLimit = 2 * recordWait
+
 // Await waits, if err is a Premature, and reports whether its write may be tried again.
 func (c *Cache) Await(err error, deadline time.Time) bool {
 	p, ok := errors.AsType[*Premature](err)

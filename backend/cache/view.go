@@ -133,6 +133,12 @@ func (h *shard) servesUntil(t *Table) instant {
 	return h.view.excused
 }
 
+// named reports whether the deployment, as last asked, has the same master as the view.
+func (h *shard) named() bool {
+	found := h.tier.found.Load()
+	return found != nil && (*found)[h.number].Master == h.Master
+}
+
 // A Premature is a write that the epoch record does not allow yet. Cache.Await waits until it does.
 type Premature struct {
 	cause  error // of a failed call, if there was one

@@ -5,6 +5,7 @@ package epoch
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 
 	"github.com/jmoiron/sqlx"
 
@@ -29,6 +30,11 @@ func (r Record) Read(ctx context.Context) (mark, text string, err error) {
 		return "", "", err
 	}
 	return rows[0].At(0).Text, rows[0].At(1).Text, nil
+}
+
+// Unreachable implements cache.Record.
+func (Record) Unreachable(err error) bool {
+	return errors.Is(err, database.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded)
 }
 
 // Replace implements cache.Record. Marks are random, so that none comes back
