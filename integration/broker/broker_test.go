@@ -104,7 +104,11 @@ func declare(t *testing.T, server *testserver.RabbitMQ, name string, mode uint8)
 	t.Cleanup(func() { conn.Close() })
 	channel, err := conn.Channel()
 	harness.Check(t, err)
-	_, err = channel.QueueDeclare(name, true, false, false, false, nil)
+	kind := amqp.QueueTypeClassic
+	if name == amqp.QueueTypeQuorum {
+		kind = name
+	}
+	_, err = channel.QueueDeclare(name, true, false, false, false, amqp.Table{amqp.QueueTypeArg: kind})
 	harness.Check(t, err)
 	return &queue{t, channel, name, mode}
 }
@@ -179,7 +183,7 @@ func TestRabbitMQ(t *testing.T) {
 	})
 
 	t.Run("the second invalidation outlives the proxy", func(t *testing.T) {
-		s, q := start(t, "again", amqp.Persistent, plain+", invalidate_again_after: 5m")
+		s, q := start(t, amqp.QueueTypeQuorum, amqp.Persistent, plain+", invalidate_again_after: 5m")
 		p := s.serve(s.redis.URL)
 		c := p.Client()
 		q.publish(strings.Replace(s.rename(c, "Ann"), "txId", "lsn", 1))

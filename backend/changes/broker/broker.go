@@ -63,6 +63,7 @@ type Feed struct {
 	catalog *catalog
 	letters *repair.Tables
 	log     *slog.Logger
+	largest int // maxMessage, but for tests
 
 	backoff *backoff.ExponentialBackOff
 	pause   time.Duration
@@ -84,7 +85,7 @@ type Progress struct {
 // New returns the feed. The broker need not be up.
 func New(config schema.Broker, db database.DB, mapped []*schema.Table, letters *repair.Tables, log *slog.Logger) (*Feed, error) {
 	f := &Feed{
-		config: config, db: db, catalog: newCatalog(db, mapped, log), letters: letters, log: log,
+		config: config, db: db, catalog: newCatalog(db, mapped, log), letters: letters, log: log, largest: maxMessage,
 		backoff: backoff.NewExponentialBackOff(), full: rate.Sometimes{Interval: time.Minute},
 	}
 	f.backoff.InitialInterval, f.backoff.MaxInterval = 100*time.Millisecond, maxBackoff

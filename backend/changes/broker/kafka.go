@@ -58,9 +58,10 @@ func (f *Feed) dialKafka(ctx context.Context) (source, error) {
 	var life context.Context
 	life, k.hangUp = context.WithCancel(context.Background())
 	options := append(subscription(f.config.Topics), kgo.WithContext(life),
-		kgo.SeedBrokers(f.config.Seeds...), kgo.ClientID("throughline"), kgo.MetadataMaxAge(discoverEvery),
+		kgo.SeedBrokers(f.config.Seeds...), kgo.ClientID("throughline"), kgo.MetadataMinAge(time.Second), kgo.MetadataMaxAge(discoverEvery),
 		kgo.ConsumerGroup(f.config.Group), kgo.SessionTimeout(sessionLimit), kgo.HeartbeatInterval(time.Second),
 		kgo.DisableAutoCommit(), kgo.ConsumeResetOffset(kgo.NoResetOffset()), kgo.AdjustFetchOffsetsFn(k.resume),
+		kgo.RetryBackoffFn(func(tries int) time.Duration { return time.Duration(min(tries, 10)) * 100 * time.Millisecond }),
 		kgo.FetchMaxBytes(maxMessage), kgo.FetchMaxWait(time.Second), kgo.MaxDecompressBatchBytes(repair.MaxPayload),
 	)
 	if f.tls != nil {
@@ -78,7 +79,7 @@ func (f *Feed) dialKafka(ctx context.Context) (source, error) {
 	ctx, k.stop = context.WithCancel(ctx)
 	if err := k.ping(ctx); err != nil {
 		k.close()
-		return nil, err
+		return nil, fmt.Errorf("connecting to Kafka: %w; check the hosts, TLS and the login", err)
 	}
 	k.workers.Go(func() { k.every(ctx, commitEvery, k.commit) })
 	k.workers.Go(func() { k.every(ctx, patience, k.ping) }) // the client reconnects without a word

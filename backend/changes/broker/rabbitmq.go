@@ -41,7 +41,7 @@ func (f *Feed) dialRabbit(ctx context.Context) (_ source, err error) {
 		},
 	})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("connecting to RabbitMQ: %w", err)
 	}
 	r := &rabbit{conn: conn, queue: f.config.Queue}
 	channel, err := conn.Channel()

@@ -129,8 +129,8 @@ func (s *session) receive(ctx context.Context, messages []message) (n news, err 
 		}
 		var c change
 		var flaw error
-		if len(m.body) > maxMessage {
-			flaw = fmt.Errorf("the message is larger than %d MiB, so everything was invalidated", maxMessage>>20)
+		if len(m.body) > s.largest {
+			flaw = fmt.Errorf("the message is larger than %d bytes, so everything was invalidated", s.largest)
 			everything()
 		} else {
 			c, flaw = decode(m.body, s.config.Format)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -111,13 +113,41 @@ func TestWithoutDelay(t *testing.T) {
 	r.expectAck(r.send(r.session(r.feed(schema.Broker{})), r.insert(1, ""), inserted(1)), 1)
 }
 
+// A flood gives as many messages as it is asked for, and counts those that are unacknowledged.
+type flood struct {
+	handSource
+	body       []byte
+	held, most int
+	acked      atomic.Int64
+}
+
+func (f *flood) poll(_ context.Context, limit int) ([]message, error) {
+	f.held += limit
+	f.most = max(f.most, f.held)
+	return slices.Repeat([]message{{body: f.body, ack: func() { f.held--; f.acked.Add(1) }}}, limit), nil
+}
+
+func TestUnacknowledgedMessagesAreBounded(t *testing.T) {
+	t.Parallel()
+	r := onPostgres(t)
+	f := r.feed(schema.Broker{InvalidateAgain: 2 * time.Second})
+	r.ok(f.catalog.open(t.Context()))
+	from := &flood{body: fmt.Appendf(nil, `{"op":"t","source":{"db":%q,"table":"users"}}`, r.name)}
+	stop := r.background(func(ctx context.Context) { _ = (&session{Feed: f, from: from, deliver: r.deliver}).run(ctx) })
+	testserver.Eventually(t, "an acknowledgement", func() bool { return from.acked.Load() > 0 })
+	if stop(); from.most > window {
+		t.Errorf("%d messages were held", from.most)
+	}
+}
+
 func TestDeadLetters(t *testing.T) {
 	t.Parallel()
 	r := onPostgres(t)
 	f := r.feed(schema.Broker{})
+	f.largest = 1000
 	h := r.session(f)
 	const garbage = "\x00\xff\n{"
-	large := r.insert(7, "") + strings.Repeat(" ", maxMessage)
+	large := r.insert(7, "") + strings.Repeat(" ", f.largest)
 	r.expectAck(r.send(h, garbage, "everything"), 0)
 	r.expectAck(r.send(h, large, "everything"), 1)
 
