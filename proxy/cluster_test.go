@@ -164,10 +164,7 @@ func (c clusterTest) listings(t *testing.T) {
 	owner.play("SET " + own + " kept => +OK")
 	finish := c.BeginMove(c.away("{29}"))
 
-	var scanned []string
-	for it := client.Scan(ctx, 0, "", 7).Iterator(); it.Next(ctx); {
-		scanned = append(scanned, it.Val())
-	}
+	scanned := slices.Collect(client.Scan(ctx, 0, "", 7).Iterator().Vals(ctx))
 	for name, got := range map[string][]string{"SCAN": scanned, "KEYS": client.Keys(ctx, "*").Val()} {
 		if slices.Sort(got); !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", name, got, want)

@@ -110,11 +110,12 @@ func (h *helm) run(ctx context.Context) {
 			h.log.Warn("cannot keep up with the epoch record", "error", err)
 		}
 		h.failing, wait = err != nil, recordEvery
-		if changed {
+		switch {
+		case changed:
 			wait = 0
-		} else if slices.ContainsFunc(h.state.Shards, func(s standing) bool { return s.Phase == closing || s.Phase == moving }) {
+		case slices.ContainsFunc(h.state.Shards, func(s standing) bool { return s.Phase == closing || s.Phase == moving }):
 			wait = recordSoon
-		} else if err != nil {
+		case err != nil:
 			pause(ctx, recordSoon, nil) // however often it is woken
 		}
 	}

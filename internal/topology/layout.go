@@ -2,6 +2,7 @@ package topology
 
 import (
 	"net"
+	"slices"
 	"strings"
 )
 
@@ -72,4 +73,10 @@ func Resolve(addr, from string) string {
 		host, _, _ = net.SplitHostPort(from)
 	}
 	return net.JoinHostPort(host, addr[colon+1:])
+}
+
+// Equal reports whether two layouts have one version, and give every slot the same master.
+func (l *Layout) Equal(other *Layout) bool {
+	return l.Version == other.Version && slices.Equal(l.Masters, other.Masters) &&
+		(l.owners == other.owners || l.owners != nil && other.owners != nil && *l.owners == *other.owners)
 }

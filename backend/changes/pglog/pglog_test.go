@@ -19,8 +19,8 @@ func TestSnapshot(t *testing.T) {
 		{"4294967290:4294967300:4294967290", 4294967291, true}, {"4294967290:4294967300:4294967290", 4294967290, false},
 		{"4294967290:4294967300:4294967299", 3, false}, {"4294967301:4294967301:", 4, true}, {"4294967295:4294967295:", 3, false},
 	} {
-		if s, err := ParseSnapshot(c.snapshot); err != nil || s.Sees(c.xid) != c.Sees {
-			t.Errorf("%s sees %d: want %v; error %v", c.snapshot, c.xid, c.Sees, err)
+		if s, err := ParseSnapshot(c.snapshot); err != nil || s.Sees(c.xid) != c.sees {
+			t.Errorf("%s sees %d: want %v; error %v", c.snapshot, c.xid, c.sees, err)
 		}
 	}
 	if _, err := ParseSnapshot(""); err == nil {
