@@ -48,6 +48,8 @@ type client struct {
 	conn    *redis.Client
 	rand    *rand.Rand
 	segment *segment
+	node    *node
+	pause   time.Duration // after each round trip
 	ops     []Op
 	trips   int
 }
@@ -74,8 +76,11 @@ func (c *client) run(ctx context.Context) error {
 			}
 			if op.Outcome == Unknown && op.Kind.Writes() {
 				c.segment.doubts[op.Row-c.segment.firstRow].Add(1)
+			} else if op.Outcome == OK && op.Kind.Writes() {
+				c.node.acknowledged.Add(1)
 			}
 		}
+		time.Sleep(c.pause)
 		if c.pipeline == 1 || err != nil && !errors.Is(err, redis.Nil) {
 			time.Sleep(500 * time.Microsecond) // leaves the processor to the others
 		}

@@ -1,9 +1,11 @@
 package history
 
 import (
+	"cmp"
 	"flag"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/redis/go-redis/v9/logging"
@@ -15,7 +17,8 @@ import (
 var (
 	seed      = flag.Uint64("seed", 1, "decides the faults and the commands")
 	minOps    = flag.Int("operations", 10_000, "run until this many operations are answered")
-	minFaults = flag.Int("faults", 6, "run until this many faults have struck")
+	minFaults = flag.Int("faults", 0, "run until this many faults have struck, and each kind at least once")
+	mix       = flag.Bool("mix", false, "in TestFailover, kill or stop a proxy during half of the faults, and vary their length")
 	only      = flag.String("only", "", "inject only these faults, such as kill,redis-flush")
 )
 
@@ -36,13 +39,42 @@ func TestHistory(t *testing.T) {
 		{"crashes-fresh", setup{database: postgres, topology: oneRedis, policy: "consistency: fresh", faults: crashes}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			c.seed, c.minOps, c.minFaults = *seed, *minOps, *minFaults
-			if *only != "" {
-				c.faults = choose(t, c.faults, *only)
-			}
-			c.check(t)
+			c.minFaults = 6
+			c.flagged(t).check(t)
 		})
 	}
+}
+
+// alongside starts a subtest that mostly waits, and so needs no processor of its own.
+func alongside(t *testing.T, running *sync.WaitGroup, name string, test func(*testing.T)) {
+	running.Go(func() { t.Run(name, test) })
+}
+
+func TestFailover(t *testing.T) {
+	t.Parallel()
+	var running sync.WaitGroup
+	defer running.Wait()
+	for name, s := range map[string]setup{
+		"sentinel":  {topology: sentinels, faults: sentinelFaults},
+		"cluster":   {topology: cluster, faults: clusterFaults},
+		"partition": {topology: oneRedis, faults: partitions},
+	} {
+		for _, level := range []string{"strong", "fresh"} {
+			alongside(t, &running, name+"-"+level, func(t *testing.T) {
+				s := s.flagged(t)
+				s.database, s.policy, s.installed = postgres, "consistency: "+level, true
+				s.check(t)
+			})
+		}
+	}
+}
+
+func (s setup) flagged(t *testing.T) setup {
+	s.seed, s.minOps, s.minFaults = *seed, *minOps, cmp.Or(*minFaults, s.minFaults)
+	if *only != "" {
+		s.faults = choose(t, s.faults, *only)
+	}
+	return s
 }
 
 func choose(t *testing.T, faults []fault, list string) (chosen []fault) {

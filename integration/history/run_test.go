@@ -30,6 +30,7 @@ type run struct {
 
 	settled map[int]Row // rows that nothing can change any more
 	idle    int         // segments since a write was acknowledged
+	probes  int         // rows that awaitRecovery has used
 	tally
 }
 
@@ -48,13 +49,7 @@ func (t *tally) answered() int { return t.reads[OK] + t.writes[OK] }
 
 // check runs the setup and fails the test unless its promises hold.
 func (s setup) check(t testing.TB) {
-	r := &run{
-		setup: s, t: t, rand: rand.New(rand.NewPCG(s.seed, 0)), db: s.database(t), redis: s.topology(t),
-		settled: map[int]Row{}, tally: tally{injected: map[string]int{}},
-	}
-	for range proxies {
-		r.nodes = append(r.nodes, startNode(t, r.db, r.redis, s.policy))
-	}
+	r := s.start(t, proxies)
 	defer r.summarize(time.Now())
 	for r.answered() < s.minOps || r.struck < s.minFaults || len(r.injected) < len(s.faults) {
 		r.runSegment()
@@ -70,7 +65,7 @@ func (s setup) check(t testing.TB) {
 			t.Errorf("row %d was %v after its last write, and is now %v", id, want, stored[id])
 		}
 	}
-	if h := r.hits; h.local == 0 || h.redis == 0 || h.local+h.redis <= h.misses {
+	if h := r.hits; h.local == 0 || h.redis == 0 || !r.installed && h.local+h.redis <= h.misses {
 		t.Errorf("the caches were not put to the test: %+v", h)
 	}
 }
@@ -84,6 +79,9 @@ func (r *run) runSegment() {
 		faults = r.strike()
 		for _, n := range r.nodes {
 			testserver.Eventually(r.t, "the proxy is back on Redis", func() bool { return info(r.t, n.Addr)["redis"] == "up" })
+			if r.installed {
+				r.awaitRecovery(n)
+			}
 		}
 		r.sleep(200 * time.Millisecond)
 	})
@@ -132,7 +130,10 @@ func (r *run) record(seg *segment, during func()) []Op {
 	defer seg.over.Store(true) // should during fail the test
 	for _, n := range r.nodes {
 		for _, role := range roles {
-			c := &client{role: role, id: len(clients), conn: connect(n.Addr), rand: rand.New(rand.NewPCG(r.rand.Uint64(), 0)), segment: seg}
+			c := &client{role: role, id: len(clients), conn: connect(n.Addr), rand: rand.New(rand.NewPCG(r.rand.Uint64(), 0)), segment: seg, node: n}
+			if r.installed {
+				c.pause, c.writePercent = r.pause(), 3*c.writePercent
+			}
 			clients = append(clients, c)
 			running.Go(func() error {
 				defer c.conn.Close()
@@ -149,6 +150,14 @@ func (r *run) record(seg *segment, during func()) []Op {
 		ops, r.trips = append(ops, c.ops...), r.trips+c.trips
 	}
 	return ops
+}
+
+// pause slows clients down where faults last for seconds.
+func (r *run) pause() time.Duration {
+	if r.installed {
+		return 20 * time.Millisecond
+	}
+	return 0
 }
 
 // strike injects a fault and, half of the time, a second while the first lasts.
@@ -180,7 +189,7 @@ func (r *run) witness(seg *segment) (ops []Op) {
 	for !seg.over.Load() {
 		seen, _ := r.look(seg) // nothing while the database restarts
 		ops = append(ops, seen...)
-		time.Sleep(time.Millisecond)
+		time.Sleep(time.Millisecond + r.pause())
 	}
 	return ops
 }

@@ -2,8 +2,10 @@ package history
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -39,6 +41,9 @@ type setup struct {
 	topology func(testing.TB) topology
 	policy   string // settings of the table, in YAML's flow style
 	faults   []fault
+	// installed runs `install`, which makes the epoch record. Faults then last for
+	// seconds, so clients pace themselves, and each must end in a working cache.
+	installed bool
 
 	seed              uint64
 	minOps, minFaults int
@@ -66,24 +71,61 @@ func mysql(t testing.TB) database {
 }
 
 // A topology is running Redis servers, and their URL given an address for each.
+// The servers that those lead to are reached directly.
 type topology struct {
 	servers []*testserver.Redis
 	url     func(addrs []string) string
+
+	sentinels *testserver.Sentinels
+	cluster   *testserver.Cluster
 }
 
 func oneRedis(t testing.TB) topology {
 	return topology{
-		[]*testserver.Redis{testserver.StartRedis(t)},
-		func(addrs []string) string { return "redis://" + addrs[0] },
+		servers: []*testserver.Redis{testserver.StartRedis(t)},
+		url:     func(addrs []string) string { return "redis://" + addrs[0] },
 	}
+}
+
+func sentinels(t testing.TB) topology {
+	s := testserver.StartSentinels(t)
+	return topology{
+		servers: s.Sentinels, sentinels: s,
+		url: func(addrs []string) string { return "redis+sentinel://" + strings.Join(addrs, ",") + "/" + s.Name },
+	}
+}
+
+func cluster(t testing.TB) topology {
+	c := testserver.StartCluster(t, 1)
+	return topology{cluster: c, url: func([]string) string { return c.URL }}
+}
+
+// start returns a run with that many proxies, and no clients yet.
+func (s setup) start(t testing.TB, proxies int) *run {
+	r := &run{
+		setup: s, t: t, rand: rand.New(rand.NewPCG(s.seed, 0)), db: s.database(t), redis: s.topology(t),
+		settled: map[int]Row{}, tally: tally{injected: map[string]int{}},
+	}
+	if s.installed {
+		var addrs []string
+		for _, server := range r.redis.servers {
+			addrs = append(addrs, server.Addr)
+		}
+		harness.Install(t, r.db.URL, r.redis.url(addrs), fmt.Sprintf(mapping, s.policy))
+	}
+	for range proxies {
+		r.nodes = append(r.nodes, startNode(t, r.db, r.redis, s.policy))
+	}
+	return r
 }
 
 // A node is a proxy with links of its own, so that it can be cut off alone.
 type node struct {
 	*harness.Proxy
-	toDatabase *testserver.Link
-	toRedis    []*testserver.Link
-	counted    hits // of the current process
+	toDatabase   *testserver.Link
+	toRedis      []*testserver.Link
+	counted      hits         // of the current process
+	acknowledged atomic.Int64 // its clients' writes
 }
 
 func startNode(t testing.TB, db database, top topology, policy string) *node {

@@ -85,7 +85,7 @@ func (c *Cluster) Owner(slot int) *Redis {
 
 func (c *Cluster) ownerSeenBy(node *Redis, slot int) *Redis {
 	c.t.Helper()
-	ranges, err := node.client.ClusterSlots(context.Background()).Result()
+	ranges, err := node.client.ClusterSlots(context.Background()).Result() //nolint:staticcheck // the reply that the proxy goes by
 	check(c.t, err)
 	i := slices.IndexFunc(ranges, func(r redis.ClusterSlot) bool { return r.Start <= slot && slot <= r.End })
 	for owner, id := range c.ids {
@@ -169,5 +169,19 @@ func (c *Cluster) KillMaster(master *Redis) {
 	master.Kill()
 	c.await("the master's successor", func(node *Redis) bool {
 		return !node.says(c.ids[master], "CLUSTER", "SLOTS") && serves(node)
+	})
+}
+
+// Revive restarts a killed master, and returns once it could take over again.
+func (c *Cluster) Revive(old *Redis) {
+	c.t.Helper()
+	old.Start()
+	var heir int
+	Eventually(c.t, "the old master follows its successor", func() bool {
+		heir = slices.IndexFunc(c.Nodes, old.follows)
+		return heir >= 0
+	})
+	c.await("that it is back", func(node *Redis) bool {
+		return node.says(" slave ", "CLUSTER", "REPLICAS", c.ids[c.Nodes[heir]]) || node == old
 	})
 }
