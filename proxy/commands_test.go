@@ -39,18 +39,23 @@ func sameAsRedis(t *testing.T, commands []string) {
 }
 
 func TestRepliesAreRedis(t *testing.T) {
-	sameAsRedis(t, strings.Split(`ping; PiNg hi; PING a b; ECHO ""; ECHO; nope; nope a "b\r\nc" `+strings.Repeat("x", 200)+` d; GET; GET s:1 s:2
+	sameAsRedis(t, strings.Split(`ping; PiNg hi; PING a b; ECHO ""; ECHO; nope a "b\r\nc" `+strings.Repeat("x", 200)+` d; GET; GET s:1 s:2
 ; SET s:1; SET s:1 a NX XX; SET s:1 a EX; SET s:1 a EX 1 KEEPTTL; SET s:1 a bogus; SET s:1 a KEEPTTL; MSET s:1 a s:2
 ; SET s:1 9223372036854775807; INCR s:1; DECRBY s:1 -9223372036854775808; INCRBY s:1 1.5; INCRBY s:1 +1; SET s:1 -9223372036854775808; DECR s:1
 ; HSET h:1 a 1 a 2 b x; HGETALL h:1; HGETALL h:2; HSET h:1 a 1 b; HGET h:1 zzz; HMGET h:1 b zzz a; HINCRBY h:1 b 1; HINCRBY h:1 a x
 ; HINCRBY h:1 a 9223372036854775807; HDEL h:1 b b; HDEL h:2 a; EXISTS h:2; TYPE h:1; TYPE h:2; TYPE s:1; EXISTS s:1 s:1 h:1 s:9
 ; INCR h:1; INCRBY h:1 x; HGET s:1 a; HMGET s:1 a; HGETALL s:1; HSET s:1 a 1; HSET s:1 a 1 b; HDEL s:1 a; HINCRBY s:1 a 1; DEL s:1 s:1 h:1 h:2
-; SELECT 15; SELECT 16; SELECT -1; SELECT x; HELLO 4; HELLO x; HELLO 3 bogus; HELLO 3 AUTH bob pw; AUTH pw; AUTH default pw; AUTH a b c
+; SELECT 15; SELECT 16; SELECT -1; SELECT x; HELLO 4; HELLO x; HELLO 3 bogus; AUTH pw; AUTH default pw; AUTH a b c
 ; CLIENT; CLIENT nope; CLIENT ID 1; CLIENT GETNAME; CLIENT SETNAME "a b"; CLIENT SETNAME app; CLIENT GETNAME; CLIENT NO-EVICT on; CLIENT NO-EVICT x
-; CLIENT LIST TYPE pubsub; CLIENT LIST TYPE x; CLIENT LIST ID x; CLIENT LIST x; CLUSTER SLOTS; CLUSTER; INFO cluster; INFO nope
+; CLIENT LIST TYPE pubsub; CLIENT LIST TYPE x; CLIENT LIST x; CLUSTER SLOTS; CLUSTER; INFO cluster; INFO nope
 ; CONFIG GET appendonly; CONFIG GET DATAB*; CONFIG GET nope; CONFIG GET; COMMAND INFO nope; COMMAND DOCS nope; COMMAND nope
 ; COMMAND GETKEYS MSET a 1 b 2; COMMAND GETKEYS nope a; COMMAND GETKEYS PING a; COMMAND GETKEYS GET a b; COMMAND LIST FILTERBY PATTERN hgeta*; COMMAND LIST x
 ; RESET; CLIENT GETNAME`, ";"))
+	// Later servers answer these otherwise.
+	dial(t, start(t).addr).play(`
+		HELLO 3 AUTH bob pw => -WRONGPASS invalid username-password pair or user is disabled.
+		nope => -ERR unknown command 'nope', with args beginning with:
+		CLIENT LIST ID x => -ERR Invalid client ID`)
 }
 
 func TestRowsAndColumns(t *testing.T) {

@@ -104,7 +104,7 @@ func TestPassedRepliesAreExact(t *testing.T) {
 	dial(t, f.addr).play("GET user:1:name => $3 Ada") // leaves reserved keys
 	for _, protocol := range []string{"2", "3"} {
 		replies := func(addr string) string {
-			_, after, _ := strings.Cut(dial(t, addr).through("HELLO "+protocol+"\n"+lines), "modules")
+			_, after, _ := strings.Cut(dial(t, addr).through("HELLO "+protocol+"\nECHO start\n"+lines), "start")
 			return strings.ReplaceAll(after, strings.Repeat("x", 40000), "x...")
 		}
 		if got, want := replies(f.addr), replies(bare.Addr); got != want || want == "" {

@@ -52,11 +52,15 @@ var choices = map[string]string{
 	"$l": "LEN|IDX|idx|WITHMATCHLEN|MINMATCHLEN 2|MINMATCHLEN x|MINMATCHLEN",
 }
 
+// Mapped keys answer as in Redis 7.0, and these are compared with no later server.
+var changedSince = regexp.MustCompile(`^HSCAN \S+ (""|-1)|^GETEX .* (?i:(ex|px)(at)?) (0|-\d+|x|1\.5|9223372036854775807)( |$)`)
+
 var blank = regexp.MustCompile(`\$.`)
 
 // A script draws the commands of one run, on keys of its own.
 type script struct {
 	*rapid.T
+	later bool // it is for a server later than Redis 7.0
 	lines []string
 }
 
@@ -78,7 +82,9 @@ func pick(t *rapid.T, options []string) string {
 func (s *script) add(form string) {
 	hash := s.fill("$h")
 	for part := range strings.SplitSeq(strings.ReplaceAll(form, "$h", hash), "+") {
-		s.lines = append(s.lines, strings.ReplaceAll(s.fill(part), "#", fmt.Sprintf("%03d", len(s.lines))))
+		if line := s.fill(part); !s.later || !changedSince.MatchString(line) {
+			s.lines = append(s.lines, strings.ReplaceAll(line, "#", fmt.Sprintf("%03d", len(s.lines))))
+		}
 	}
 }
 
@@ -93,7 +99,11 @@ func (s *script) transaction() {
 	s.add(pick(s.T, []string{"UNWATCH", "EXEC", "WATCH $k", "WATCH $k $k+SET $s new#", "WATCH $k+HSET $h c new#"}))
 	s.add("MULTI")
 	s.commands(0, 5)
-	s.add(pick(s.T, []string{"EXEC", "EXEC", "EXEC", "MULTI+EXEC", "WATCH $k+EXEC", "DISCARD"}))
+	ends := []string{"EXEC", "EXEC", "EXEC", "DISCARD"}
+	if !s.later { // Valkey discards the transaction at these
+		ends = append(ends, "MULTI+EXEC", "WATCH $k+EXEC")
+	}
+	s.add(pick(s.T, ends))
 }
 
 func TestSameRepliesAsRedis(t *testing.T) {
@@ -103,11 +113,12 @@ func TestSameRepliesAsRedis(t *testing.T) {
 	check(t, flag.Set("rapid.nofailfile", "true"))
 	onEachDatabase(t, func(t *testing.T, f *fixture) {
 		addrs, runs := [2]string{f.addr, testserver.StartRedis(t).Addr}, 0
+		later := !strings.Contains(dial(t, addrs[1]).do("INFO server"), "redis_version:7.0.")
 		for _, addr := range addrs {
 			dial(t, addr).play("SET s:fixed 1 => +OK\nHSET h:fixed a 1 => :1")
 		}
 		rapid.Check(t, func(rt *rapid.T) {
-			s := script{T: rt}
+			s := script{T: rt, later: later}
 			for range rapid.IntRange(1, 6).Draw(rt, "blocks") {
 				s.commands(1, 20)
 				s.transaction()
@@ -121,6 +132,9 @@ func TestSameRepliesAsRedis(t *testing.T) {
 		})
 		for _, form := range edges {
 			for _, lines := range expansions(form) {
+				if later && slices.ContainsFunc(strings.Split(lines, ";"), changedSince.MatchString) {
+					continue
+				}
 				runs++
 				if diff := difference(t, addrs, "3", 1000, strings.Split(lines, ";"), runs); diff != "" {
 					t.Fatal(diff)
