@@ -62,9 +62,17 @@ func (s *Store) Recall(dst, question []byte, arrived Moment) ([]byte, bool) {
 
 // A Result is the answer for one key.
 type Result struct {
-	Row schema.Row
-	Err error
+	Row  schema.Row
+	Tier cache.Tier // the farthest that was needed
+	Err  error
 }
+
+// The tiers.
+const (
+	Database = cache.Database
+	Redis    = cache.Redis
+	Local    = cache.Local
+)
 
 // A route is a key on its way to a row.
 type route struct {
@@ -104,6 +112,7 @@ func (s *Store) read(keys []schema.Key, watches []*Watch, deadline time.Time) []
 
 	results := make([]Result, len(keys))
 	for i, r := range routes {
+		results[i].Tier = farthest(r.alias, r.target)
 		switch {
 		case r.target != nil && r.target.Unasked && writesBehind(keys[i]) && r.index.Table.Consistency == schema.Strong:
 			results[i].Err = classify(fmt.Errorf("%w, and it may hold writes that the database lacks", cache.ErrAway))
@@ -117,6 +126,16 @@ func (s *Store) read(keys []schema.Key, watches []*Watch, deadline time.Time) []
 		}
 	}
 	return results
+}
+
+func farthest(entries ...*cache.Entry) cache.Tier {
+	tier := Local
+	for _, e := range entries {
+		if e != nil {
+			tier = min(tier, e.Tier)
+		}
+	}
+	return tier
 }
 
 // resolve finds the primary key that each key is believed to lead to.

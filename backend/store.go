@@ -119,6 +119,17 @@ func (s *Store) Close() {
 	s.cache.Close()
 }
 
+// Overlap is for a Store that takes over from another in the same process. With
+// Redis they are two proxies. On a single node it would not hear of the other's
+// writes, so it caches nothing until end is called.
+func (s *Store) Overlap() (end func()) {
+	if !s.cache.Solo() {
+		return func() {}
+	}
+	fence, _ := s.cache.Raise(keysOf(s.byID), false) // only Redis can fail
+	return func() { _ = fence.Lift() }
+}
+
 func (s *Store) deadline() time.Time { return time.Now().Add(s.timeout) }
 
 func keysOf[V any](m map[string]V) []string { return slices.Collect(maps.Keys(m)) }
@@ -195,7 +206,7 @@ func (s *Store) Explain(key schema.Key) Explanation {
 			tier, age = s.cache.Locate(x.rowEntry(primary))
 		}
 	}
-	return Explanation{SQL: s.db.LoadSQL(x.Index), Tier: string(tier), Age: age}
+	return Explanation{SQL: s.db.LoadSQL(x.Index), Tier: tier.String(), Age: age}
 }
 
 // Stats are counts since the start.

@@ -32,6 +32,38 @@ func (s *Server) SetUsers(users []schema.User) {
 		r[u.Name] = &u
 	}
 	s.users.Store(&r)
+	for _, c := range s.connections() {
+		if c.subscribed() && c.user() == nil { // it would go on listening
+			c.drop()
+		}
+	}
+}
+
+// find returns nil unless the password is that user's.
+func (r roster) find(name, password []byte) *schema.User {
+	u, known := r[string(name)]
+	if !known {
+		u = anyone // compared all the same, so that the time taken tells no names
+	}
+	if !u.Password.Matches(password) || !known {
+		return nil
+	}
+	return u
+}
+
+// Authenticate returns the user whom a name and a password prove, or nil. A
+// server without users takes everyone, whatever they give.
+func (s *Server) Authenticate(name, password string) *schema.User {
+	users := *s.users.Load()
+	if len(users) == 0 {
+		return anyone
+	}
+	return users.find([]byte(name), []byte(password))
+}
+
+// MaySee reports whether a user's keys setting covers key.
+func MaySee(u *schema.User, key []byte) bool {
+	return u.Keys == nil || slices.ContainsFunc(u.Keys, func(glob string) bool { return globMatch([]byte(glob), key) })
 }
 
 // A login is who a connection has proved to be.
@@ -71,11 +103,8 @@ func (c *conn) authenticate(name, password []byte) error {
 	if len(users) == 0 && string(name) == schema.DefaultUser {
 		return nil // as in a Redis without passwords
 	}
-	u, known := users[string(name)]
-	if !known {
-		u = anyone // compared all the same, so that the time taken tells no names
-	}
-	if !u.Password.Matches(password) || !known {
+	u := users.find(name, password)
+	if u == nil {
 		return errWrongPass
 	}
 	c.login.name.Store(&u.Name)
@@ -128,7 +157,7 @@ func (c *conn) permit(name string, writes bool, keys iter.Seq[[]byte]) error {
 // maySee reports whether the user may know of key. Any goroutine may call it.
 func (c *conn) maySee(key []byte) bool {
 	u := c.user()
-	return u != nil && (u.Keys == nil || slices.ContainsFunc(u.Keys, func(glob string) bool { return globMatch([]byte(glob), key) }))
+	return u != nil && MaySee(u, key)
 }
 
 // reachesAnyKey reports whether a command can reveal or change keys that it
@@ -149,7 +178,7 @@ func (c *conn) permitArguments(args [][]byte) error {
 		return nil
 	}
 	switch name := args[0]; {
-	case is(name, "scan") && scannedMapping(c.server.schema, args) == nil:
+	case is(name, "scan") && scannedMapping(c.schema, args) == nil:
 		return noPermission("scan", beyondKeys)
 	case is(name, "subscribe") && slices.ContainsFunc(args, func(channel []byte) bool { return bytes.HasPrefix(channel, []byte("__key")) }):
 		return noPermission("subscribe", beyondKeys)

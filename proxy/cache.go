@@ -8,7 +8,7 @@ func (c *call) done(err error) error {
 	return err
 }
 
-func cacheEvict(c *call) error { return c.done(c.conn.server.store.Evict(c.keys)) }
+func cacheEvict(c *call) error { return c.done(c.conn.store.Evict(c.keys)) }
 
 func cacheFlush(c *call) error {
 	if len(c.args) > 3 {
@@ -18,13 +18,16 @@ func cacheFlush(c *call) error {
 	if len(c.args) == 3 {
 		table = string(c.args[2])
 	}
-	return c.done(c.conn.server.store.Flush(table))
+	return c.done(c.conn.store.Flush(table))
 }
 
-func cacheSync(c *call) error { return c.done(c.conn.server.store.Sync()) }
+func cacheSync(c *call) error { return c.done(c.conn.store.Sync()) }
 
 func cachePreload(c *call) error {
-	count, err := c.conn.server.store.Preload(c.conn.server.stopping, string(c.args[2]))
+	count, err := c.conn.store.Preload(c.conn.life, string(c.args[2]))
+	if err != nil && c.conn.life.Err() != nil {
+		return errInterrupted
+	}
 	c.Int(int64(count))
 	return err
 }
@@ -34,7 +37,7 @@ func cacheExplain(c *call) error {
 	if key.Err != nil {
 		return key.Err
 	}
-	e := c.conn.server.store.Explain(key)
+	e := c.conn.store.Explain(key)
 	c.Map(5)
 	c.Strings("mapping", key.Mapping.Pattern, "table", key.Mapping.Table.ID(), "sql", e.SQL, "tier", e.Tier, "age_ms")
 	c.Int(e.Age.Milliseconds())

@@ -20,6 +20,9 @@ const (
 // A conn is one client's connection. Only its own goroutine uses it, but for
 // socket, outbox, mailbox, drop and describe.
 type conn struct {
+	*edition    // nil between commands that arrive apart
+	lastEdition int64
+
 	server *Server
 	id     int64
 	opened time.Time
@@ -45,7 +48,7 @@ type conn struct {
 	run     run
 	current call // reused, so that a call allocates nothing
 
-	mu     sync.Mutex // held to change client, and by others to read it
+	mu     sync.Mutex // held to change client or tracker, and by others to read them
 	client client
 }
 
@@ -81,6 +84,7 @@ func (c *conn) serve() {
 
 // forget lets go of all that the connection holds in the store and in Redis.
 func (c *conn) forget() {
+	c.letGo()
 	c.out.Release()
 	c.endMulti()
 	c.stopTracking()
@@ -98,7 +102,7 @@ func (c *conn) answerInput() {
 		}
 		c.dispatch(args)
 	}
-	c.finishRun()
+	c.leave()
 	c.server.processed.Add(count)
 	// An idle connection must not pin a big request.
 	c.current.request, c.current.rows = request{}, nil
@@ -107,7 +111,7 @@ func (c *conn) answerInput() {
 	if errors.Is(err, resp.ErrHTTP) {
 		c.server.log.Warn("closing a connection that sent an HTTP request", "client", c.socket.RemoteAddr())
 	} else if err != nil {
-		writeError(&c.out, err)
+		c.server.writeError(&c.out, err)
 	}
 	c.ended = c.ended || err != nil
 }

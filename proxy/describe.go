@@ -14,7 +14,7 @@ func withRedis(own handler, merge func(c *call, ours, theirs passthrough.Reply) 
 		start := len(c.Buf)
 		if err := own(c); err != nil {
 			c.Buf = c.Buf[:start]
-			writeError(c.Writer, err)
+			c.conn.server.writeError(c.Writer, err)
 		}
 		if c.conn.server.redis == nil {
 			return nil

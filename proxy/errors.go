@@ -36,13 +36,18 @@ const (
 	errGetKeysArity   replyError = "ERR Invalid number of arguments specified for command"
 	errGetKeysNone    replyError = "ERR The command has no key arguments"
 
-	errInternal replyError = "ERR internal error; the server's log has the cause"
+	errInterrupted replyError = "TRYAGAIN the proxy is reloading its mapping file, or stopping"
+	errInternal    replyError = "ERR internal error; the server's log has the cause"
 )
 
 // maxQuoted is how much of a client's text an error repeats.
 const maxQuoted = 128
 
-func writeError(w *resp.Writer, err error) { w.Error(errorText(err)) }
+func (s *Server) writeError(w *resp.Writer, err error) {
+	text := errorText(err)
+	s.countError(text)
+	w.Error(text)
+}
 
 // errorText turns err into a reply. Its code tells whether anything was written.
 func errorText(err error) string {

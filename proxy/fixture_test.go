@@ -44,6 +44,7 @@ type fixture struct {
 	*Server
 	addr string
 	sql  *sql.DB
+	open func(mappings string) (*backend.Store, *schema.Schema)
 }
 
 func check(t testing.TB, err error) {
@@ -74,20 +75,22 @@ func startWith(t testing.TB, o Options, adjust ...func(*Server)) *fixture {
 	_, err = direct.Exec(tables)
 	check(t, err)
 
-	config, err := schema.Parse("test.yaml", []byte(mappings), schema.Overrides{Database: "sqlite:" + file})
-	check(t, err)
-	db, err := sqlite.Open(t.Context(), config.Database)
+	db, err := sqlite.Open(t.Context(), "sqlite:"+file)
 	check(t, err)
 	t.Cleanup(func() { db.Close() })
-	bound, err := config.Bind(t.Context(), db)
-	check(t, err)
-	log := slog.New(slog.DiscardHandler)
-	store, err := backend.Open(db, bound, backend.Options{Redis: o.Redis, LocalCache: config.LocalCache, Timeout: time.Minute, Log: log})
-	check(t, err)
-	t.Cleanup(store.Close)
-
-	o.Version, o.Log = "1.2.3", log
+	o.Version, o.Log = "1.2.3", slog.New(slog.DiscardHandler)
+	open := func(text string) (*backend.Store, *schema.Schema) {
+		config, err := schema.Parse("test.yaml", []byte(text), schema.Overrides{Database: "sqlite:" + file})
+		check(t, err)
+		bound, err := config.Bind(t.Context(), db)
+		check(t, err)
+		store, err := backend.Open(db, bound, backend.Options{Redis: o.Redis, LocalCache: config.LocalCache, Timeout: time.Minute, Log: o.Log})
+		check(t, err)
+		return store, bound
+	}
+	store, bound := open(mappings)
 	server := New(store, bound, o)
+	t.Cleanup(func() { server.Store().Close() })
 	for _, f := range adjust {
 		f(server)
 	}
@@ -99,7 +102,7 @@ func startWith(t testing.TB, o Options, adjust ...func(*Server)) *fixture {
 		check(t, server.Shutdown(context.Background()))
 		check(t, <-served)
 	})
-	return &fixture{server, l.Addr().String(), direct}
+	return &fixture{server, l.Addr().String(), direct, open}
 }
 
 // A wire is a client that shows replies byte for byte.

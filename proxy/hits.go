@@ -1,9 +1,14 @@
 package proxy
 
-import "github.com/throughline/throughline/backend"
+import (
+	"encoding/binary"
+
+	"github.com/throughline/throughline/backend"
+)
 
 // This file answers reads from the local tier, without allocating. The replies
-// to the most common ones are kept whole, and a repeat skips all but the copy.
+// to the most common ones are kept whole, followed by their mapping's number, and
+// a repeat skips all but the copy.
 
 // maxQuestion bounds the requests whose replies are kept.
 const maxQuestion = 256
@@ -37,7 +42,11 @@ func (c *conn) recall(args [][]byte) (ok bool) {
 	if c.out.RESP3 {
 		run.question = append(run.question, maxQuestion-1) // no argument is that long and last
 	}
-	if c.out.Buf, ok = c.server.store.Recall(c.out.Buf, run.question, run.now()); ok {
+	if c.out.Buf, ok = c.store.Recall(c.out.Buf, run.question, run.now()); ok {
+		end := len(c.out.Buf) - 2
+		c.hit(int(binary.LittleEndian.Uint16(c.out.Buf[end:])))
+		c.out.Buf = c.out.Buf[:end]
+		run.streak.commands++
 		c.replied()
 	}
 	return ok
@@ -45,7 +54,7 @@ func (c *conn) recall(args [][]byte) (ok bool) {
 
 // answerLocally answers a read if the local tier has all its rows.
 func (c *conn) answerLocally(req *request) bool {
-	run, store := &c.run, c.server.store
+	run, store := &c.run, c.store
 	var stamp backend.Stamp
 	keep := len(run.question) > 0 && req.command.flags&repeatable != 0
 	if keep {
@@ -62,8 +71,12 @@ func (c *conn) answerLocally(req *request) bool {
 	start := len(c.out.Buf)
 	c.current.request, c.current.rows = *req, run.peeked
 	if c.current.respond(); keep && c.out.Buf[start] != '-' {
-		store.Remember(run.question, c.out.Buf[start:], stamp)
+		store.Remember(run.question, binary.LittleEndian.AppendUint16(c.out.Buf[start:], uint16(req.keys[0].Mapping.Number)), stamp)
 	}
+	for _, key := range req.keys {
+		c.hit(key.Mapping.Number)
+	}
+	run.streak.commands++
 	c.replied()
 	return true
 }

@@ -25,7 +25,7 @@ func infoField[T any](name string, value T) string { return fmt.Sprint(name, ":"
 
 func (c *conn) infoSections() []infoSection {
 	s := c.server
-	stats := s.store.Stats()
+	stats := c.store.Stats()
 	_, port, _ := net.SplitHostPort(c.socket.LocalAddr().String())
 	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
 	metrics.Read(heap)
@@ -53,7 +53,7 @@ func (c *conn) infoSections() []infoSection {
 		{"Replication", []string{"role:master", "connected_slaves:0"}},
 		{"Cluster", []string{"cluster_enabled:0"}},
 		{"Throughline", []string{
-			infoField("mappings", len(s.schema.Mappings)),
+			infoField("mappings", len(c.schema.Mappings)),
 			infoField("redis", stats.Redis),
 			infoField("local_bytes", stats.LocalBytes),
 			infoField("local_hits", stats.LocalHits),

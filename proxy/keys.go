@@ -55,7 +55,7 @@ func del(c *call) error {
 	}
 	// Every key only evicts. The rows serve for the count alone, so that the
 	// eviction happens even if they cannot be read.
-	store := c.conn.server.store
+	store := c.conn.store
 	rows := store.Read(c.keys)
 	if err := store.Evict(c.keys); err != nil {
 		return err

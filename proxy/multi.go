@@ -99,8 +99,6 @@ func (c *conn) enqueue(req request, err error) error {
 		}
 		m.queue = append(m.queue, req)
 	}
-	c.out.Status("QUEUED")
-	c.replied()
 	return nil
 }
 
@@ -201,7 +199,7 @@ func watch(c *call) error {
 		err = errorf("too many keys are watched; see limits.multi_commands and limits.multi_bytes")
 	}
 	if err == nil && len(c.keys) > 0 {
-		for _, row := range c.conn.server.store.Watch(c.keys) {
+		for _, row := range c.conn.store.Watch(c.keys) {
 			if w.rows = append(w.rows, row); row.Err != nil {
 				err = row.Err
 			}

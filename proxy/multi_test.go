@@ -32,9 +32,9 @@ func TestTransactions(t *testing.T) {
 		SET s:1 b => +QUEUED
 		DISCARD => +OK
 		MGET s:1 k => *2 $1 a $1 2`)
-	before := f.store.Stats()
+	before := f.Store().Stats()
 	w.exec("PTTL s:1, GET s:1", "*2 :-1 $1 a")
-	if after := f.store.Stats(); after.Queries != before.Queries || after.Commits != before.Commits {
+	if after := f.Store().Stats(); after.Queries != before.Queries || after.Commits != before.Commits {
 		t.Errorf("a transaction of cached reads went to the database: %+v, then %+v", before, after)
 	}
 }

@@ -25,6 +25,7 @@ type run struct {
 	window   int          // how many requests may go to Redis at once
 
 	arrived backend.Moment // of the input at hand; 0 once anything may have waited
+	streak  streak
 
 	// Storage that is reused from one run, or one request, to the next.
 	ids      []byte
@@ -55,12 +56,16 @@ func (r *run) full() bool {
 
 // dispatch answers a command or adds it to the run.
 func (c *conn) dispatch(args [][]byte) {
+	if c.edition == nil || c.retired.Load() {
+		c.enter()
+	}
 	if c.recall(args) {
 		return
 	}
 	req := request{args: args}
 	if c.multi.open {
 		req.args = cloneArgs(args)
+		req.sent = req.args
 	}
 	err := c.prepare(&req)
 	if c.tracker != nil {
@@ -71,12 +76,14 @@ func (c *conn) dispatch(args [][]byte) {
 	}
 	if c.multi.open && (err != nil || req.command == nil || req.command.flags&immediate == 0) {
 		if err = c.enqueue(req, err); err == nil {
+			c.out.Status("QUEUED")
+			c.replied()
 			return
 		}
 	}
 	if err != nil {
 		c.finishRun()
-		writeError(&c.out, err)
+		c.server.writeError(&c.out, err)
 		c.replied()
 		return
 	}
@@ -88,6 +95,7 @@ func (c *conn) dispatch(args [][]byte) {
 		return
 	}
 	// What follows may wait, as BLPOP does, and later reads must come after it.
+	c.countHits()
 	run.arrived = 0
 	switch {
 	case c.ended:
@@ -117,7 +125,7 @@ func (c *call) respond() {
 	start := len(c.Buf)
 	if err := c.complete(); err != nil {
 		c.Truncate(start)
-		writeError(c.Writer, err)
+		c.conn.server.writeError(c.Writer, err)
 	}
 }
 
@@ -155,7 +163,9 @@ func (c *conn) finishRun() {
 }
 
 func (c *conn) finishReads() {
+	start := backend.Now()
 	rows := c.read(c.run.requests, c.run.keys)
+	c.timed(reading, start, c.run.requests)
 	for i := range c.run.requests {
 		req := &c.run.requests[i]
 		c.answer(req, rows[:len(req.keys)])
@@ -164,11 +174,18 @@ func (c *conn) finishReads() {
 }
 
 // read fetches keys, which are those of the requests.
-func (c *conn) read(requests []request, keys []schema.Key) []backend.Result {
+func (c *conn) read(requests []request, keys []schema.Key) (rows []backend.Result) {
 	if slices.ContainsFunc(requests, isTracked) {
-		return c.tracker.read(keyNames(requests), keys)
+		rows = c.tracker.read(keyNames(requests), keys)
+	} else {
+		rows = c.store.Read(keys)
 	}
-	return c.server.store.Read(keys)
+	for i, row := range rows {
+		if row.Err == nil {
+			c.tallies[keys[i].Mapping.Number].read[row.Tier].Add(1)
+		}
+	}
+	return rows
 }
 
 // finishWrites holds each reply back until its write is committed.
@@ -184,8 +201,9 @@ func (c *conn) finishWrites() {
 			return (&call{request: req, Writer: reply, conn: c, tx: tx}).complete()
 		}}
 	}
-	settle := c.tracker.expectWrites(requests)
-	c.server.store.Write(writes)
+	settle, start := c.tracker.expectWrites(requests), backend.Now()
+	c.store.Write(writes)
+	c.timed(writing, start, requests)
 	settle(!slices.ContainsFunc(writes, func(w *backend.Write) bool { return w.Err != nil }))
 	// All replies go to the outbox, where they can be dropped, before any wait for the client.
 	if c.holding { // so that a client has dropped its copy when it sees the reply
@@ -197,7 +215,9 @@ func (c *conn) finishWrites() {
 		reply := &replies[i]
 		if w.Err != nil {
 			reply.Truncate(0)
-			writeError(reply, w.Err)
+			c.server.writeError(reply, w.Err)
+		} else {
+			c.countWritten(&requests[i])
 		}
 		if len(c.out.Buf)+len(reply.Buf) >= flushSize {
 			c.outbox.Take(&c.out)

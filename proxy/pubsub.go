@@ -53,7 +53,7 @@ func subscribe(c *call) error {
 	err := conn.changeSubscriptions(c.command.name, c.args)
 	conn.deliverPushes()
 	if err != nil {
-		writeError(c.Writer, err) // not returned: the output has moved on since the call began
+		c.conn.server.writeError(c.Writer, err) // not returned: the output has moved on since the call began
 	}
 	switch link := conn.subscriber.link; {
 	case !conn.subscribed():

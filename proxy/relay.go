@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/throughline/throughline/backend"
 	"github.com/throughline/throughline/proxy/passthrough"
 	"github.com/throughline/throughline/proxy/resp"
 )
@@ -78,7 +79,9 @@ func (c *conn) finishRelays() {
 	for i := range run.requests {
 		b.AddFor(run.requests[i].name(), run.requests[i].plain)
 	}
+	start := backend.Now()
 	c.relay(b, run.requests)
+	c.timed(relaying, start, run.requests)
 	if run.full() {
 		run.window = min(max(windowBytes/(b.Size()/b.Len()+1), 1), maxWindow)
 	} else {
@@ -95,7 +98,7 @@ func (c *conn) answerRelayed(requests []request) {
 		req := &requests[i]
 		reply, err := b.Reply(i)
 		if err != nil {
-			writeError(&c.out, relayError(err, req.writes))
+			c.server.writeError(&c.out, relayError(err, req.writes))
 		} else if reply = req.listing.visible(reply); len(c.out.Buf)+len(reply) < flushSize {
 			c.out.Buf = append(c.out.Buf, reply...)
 		} else {
@@ -112,6 +115,7 @@ func (c *conn) answerRelayed(requests []request) {
 // block runs a command that may wait in Redis. It ends when the client goes or
 // the server stops, so that nothing is popped for nobody.
 func (c *conn) block(req request) {
+	c.leave() // a reload does not wait for it
 	c.flush()
 	c.releasePushes()
 	b := &c.run.batch
@@ -186,7 +190,7 @@ func (c *conn) drop() {
 // answerMixed runs a read that names keys of both kinds.
 func (c *conn) answerMixed(req request) {
 	if replies, err := c.transact([]request{req}, &watchlist{}); err != nil {
-		writeError(&c.out, err)
+		c.server.writeError(&c.out, err)
 	} else {
 		c.out.Buf = append(c.out.Buf, replies[0]...)
 	}

@@ -25,6 +25,7 @@ type request struct {
 	command *command     // nil if only Redis knows it
 	args    [][]byte     // args[0] is the command's name; of a mixed request, the mapped part
 	keys    []schema.Key // the mapped keys, in order
+	sent    [][]byte     // of a queued request, args as they came
 
 	remote  *passthrough.Command // nil if command is not
 	plain   [][]byte             // what Redis is to run, if anything
@@ -84,7 +85,7 @@ func (c *conn) prepare(req *request) (err error) {
 	case unmapped == nil:
 		req.route = rowRoute(req)
 	case c.server.redis == nil || cmd.flags&(readonly|write|watches) == 0:
-		return unmappedError(unmapped, c.server.schema)
+		return unmappedError(unmapped, c.schema)
 	case len(req.keys) == 0 && cmd.flags&watches == 0:
 		req.plain, req.route = req.args, relaying
 	case req.writes || cmd.keys != keySpec{1, -1, 1}:
@@ -110,7 +111,7 @@ func (c *conn) match() (unmapped []byte, err error) {
 	run := &c.run
 	for _, name := range run.names {
 		var key schema.Key
-		switch key, run.ids = c.server.schema.Match(name, run.ids); {
+		switch key, run.ids = c.schema.Match(name, run.ids); {
 		case key.Mapping != nil:
 			run.matched = append(run.matched, key)
 		case c.server.redis != nil && reserved(name):
@@ -125,7 +126,7 @@ func (c *conn) match() (unmapped []byte, err error) {
 }
 
 func (c *conn) isMapped(name []byte) bool {
-	key, _ := c.server.schema.Match(name, nil)
+	key, _ := c.schema.Match(name, nil)
 	return key.Mapping != nil
 }
 

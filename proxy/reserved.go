@@ -113,7 +113,7 @@ func (c *conn) screenSort(options [][]byte) error {
 func (c *conn) routeKeyless(req *request) {
 	switch name := req.command.name; {
 	case c.server.redis == nil:
-	case name == "scan" && scannedMapping(c.server.schema, req.args) == nil:
+	case name == "scan" && scannedMapping(c.schema, req.args) == nil:
 		req.plain, req.listing, req.route = req.args, scanPage, relaying
 	case (name == "flushdb" || name == "flushall") && c.multi.open && validFlush(req.args):
 		req.plain, req.route = c.flushStep(req, "", -1), relaying
@@ -122,7 +122,7 @@ func (c *conn) routeKeyless(req *request) {
 
 // scan gets the calls that routeKeyless has left.
 func scan(c *call) error {
-	if s := c.conn.server.schema; scannedMapping(s, c.args) == nil {
+	if s := c.conn.schema; scannedMapping(s, c.args) == nil {
 		return errorf("without the redis setting, SCAN needs a MATCH inside one mapping; the patterns are %s", patterns(s))
 	}
 	return scanRows(c)

@@ -88,7 +88,7 @@ func serveRows(t *testing.T, db database.DB, direct *sqlx.DB, redisURL string) *
 		check(t, server.Shutdown(context.Background()))
 		check(t, <-served)
 	})
-	return &fixture{server, l.Addr().String(), direct.DB}
+	return &fixture{Server: server, addr: l.Addr().String(), sql: direct.DB}
 }
 
 func TestRowRules(t *testing.T) {
@@ -228,9 +228,9 @@ func TestCachedReadsOfPartsDoNotAllocate(t *testing.T) {
 			for arg := range strings.FieldsSeq(line) {
 				c.args = append(c.args, []byte(arg))
 			}
-			key, _ := f.schema.Match(c.args[1], nil)
+			key, _ := f.Schema().Match(c.args[1], nil)
 			c.command, c.keys = f.commands.find(c.args[0]), []schema.Key{key}
-			c.rows = f.store.Read(c.keys)
+			c.rows = f.Store().Read(c.keys)
 			if n := testing.AllocsPerRun(1000, func() { c.Buf = c.Buf[:0]; check(t, c.invoke()) }); n != 0 {
 				t.Errorf("%s allocates %v times", line, n)
 			}

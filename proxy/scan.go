@@ -95,18 +95,17 @@ func scanRows(c *call) error {
 	if err != nil {
 		return err
 	}
-	server := c.conn.server
-	m := scannedMapping(server.schema, c.args)
+	m := scannedMapping(c.conn.schema, c.args)
 	var rows []schema.Row
 	var next uint64
 	if o.kind == nil || is(o.kind, typeName(m)) {
-		if rows, next, err = server.store.Scan(m, cursor, o.count); err != nil {
+		if rows, next, err = c.conn.store.Scan(m, cursor, o.count); err != nil {
 			return err
 		}
 	}
 	var keys [][]byte
 	for _, row := range rows {
-		if key, ok := server.schema.KeyOf(m, row); ok && present(m, row) && globMatch(o.pattern, key) && c.conn.maySee(key) {
+		if key, ok := c.conn.schema.KeyOf(m, row); ok && present(m, row) && globMatch(o.pattern, key) && c.conn.maySee(key) {
 			keys = append(keys, key)
 		}
 	}

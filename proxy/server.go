@@ -35,25 +35,28 @@ type Options struct {
 	Limits  schema.Limits // the defaults if zero
 	Users   []schema.User // none lets everyone in
 	TLS     *tls.Config   // nil for plain TCP
+	Slowlog time.Duration // from when a command counts as slow; the default if zero
 	Log     *slog.Logger
 }
 
 // A Server answers Redis clients from a store.
 type Server struct {
-	store    *backend.Store
-	schema   *schema.Schema
+	edition  atomic.Pointer[edition]
 	commands commandIndex
 	redis    *passthrough.Upstream // nil without pass-through
 	limits   schema.Limits
 	budget   *resp.Budget
 	builders chan struct{} // one token for each large reply being built
 	users    atomic.Pointer[roster]
-	tls      *tls.Config
+	tls      atomic.Pointer[tls.Config]
 	version  string
 	log      *slog.Logger
 	started  time.Time
 
 	accepted, rejected, processed atomic.Int64
+	errors                        [len(ErrorCodes)]atomic.Uint64
+	latency                       [relaying + 1]histogram // by route
+	slowlog                       slowlog
 
 	stopping context.Context // done once Shutdown is called
 	stop     context.CancelFunc
@@ -68,13 +71,11 @@ func New(store *backend.Store, s *schema.Schema, o Options) *Server {
 	stopping, stop := context.WithCancel(context.Background())
 	limits := cmp.Or(o.Limits, schema.DefaultLimits())
 	server := &Server{
-		store:    store,
-		schema:   s,
 		commands: indexCommands(commandTable()),
 		limits:   limits,
 		budget:   resp.NewBudget(limits.Buffers),
 		builders: make(chan struct{}, maxBuilders),
-		tls:      o.TLS,
+		slowlog:  slowlog{threshold: cmp.Or(o.Slowlog, schema.DefaultSlowlog)},
 		version:  o.Version,
 		log:      cmp.Or(o.Log, slog.Default()),
 		started:  time.Now(),
@@ -83,7 +84,9 @@ func New(store *backend.Store, s *schema.Schema, o Options) *Server {
 		conns:    map[int64]*conn{},
 	}
 	server.redis = newUpstream(o.Redis, server)
+	server.edition.Store(server.newEdition(0, store, s))
 	server.SetUsers(o.Users)
+	server.SetTLS(o.TLS)
 	return server
 }
 
@@ -108,8 +111,8 @@ func (s *Server) Serve(l net.Listener) error {
 }
 
 func (s *Server) admit(socket net.Conn) {
-	if s.tls != nil {
-		socket = tls.Server(socket, s.tls)
+	if secure := s.tls.Load(); secure != nil {
+		socket = tls.Server(socket, secure)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

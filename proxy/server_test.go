@@ -48,9 +48,9 @@ func TestPipelineIsBatched(t *testing.T) {
 		}
 	}
 	pipeline("INCRBY s:# #", func(i int) string { return fmt.Sprintf(":%d\r\n", i) })
-	before := f.store.Stats()
+	before := f.Store().Stats()
 	pipeline("GET s:#", func(i int) string { return strings.TrimPrefix(frame(fmt.Sprint(i)), "*1\r\n") })
-	if queries := f.store.Stats().Queries - before.Queries; before.Commits > n/20 || queries > n/20 {
+	if queries := f.Store().Stats().Queries - before.Queries; before.Commits > n/20 || queries > n/20 {
 		t.Errorf("%d commits and %d queries for %d keys", before.Commits, queries, n)
 	}
 }

@@ -77,7 +77,7 @@ func keyNames(requests []request) (names []string) {
 // read is Store.Read for keys that the client will cache. A key that is watched
 // already keeps its watch, which covers whatever the client got earlier.
 func (t *tracker) read(names []string, keys []schema.Key) []backend.Result {
-	store, fresh := t.conn.server.store, make([]*clientCopy, len(names))
+	store, fresh := t.conn.store, make([]*clientCopy, len(names))
 	for i, name := range names {
 		fresh[i] = t.remember(name)
 	}
@@ -214,8 +214,18 @@ func (c *conn) stopTracking() {
 	if t == nil {
 		return
 	}
-	c.tracker = nil
+	c.setTracker(nil)
 	t.disconnect()
+	t.forgetCopies()
+}
+
+func (c *conn) setTracker(t *tracker) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.tracker = t
+}
+
+func (t *tracker) forgetCopies() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, held := range t.copies.Values() {

@@ -109,7 +109,7 @@ func clientTracking(c *call) error {
 func (c *conn) startTracking(mode trackingMode, redirect int64) (err error) {
 	isNew := c.tracker == nil
 	if isNew {
-		c.tracker = newTracker(c)
+		c.setTracker(newTracker(c))
 		c.tracker.gate.set(true)
 		c.holding = true
 	}

@@ -40,7 +40,7 @@ func TestTrackingModes(t *testing.T) {
 		} {
 			a, b := kind+"a", kind+"b"
 			writer.play("MSET " + a + " 0 " + b + " 0 => +OK")
-			f.store.Watch(nil) // lets that write's notices pass
+			f.Store().Watch(nil) // lets that write's notices pass
 			w := dialTracking(t, f.addr, options)
 			for read := range strings.SplitSeq(strings.NewReplacer(" A", " "+a, " B", " "+b).Replace(reads), ",") {
 				if reply := w.do(read); reply[0] == '-' {

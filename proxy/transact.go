@@ -29,8 +29,15 @@ func (c *conn) transact(queue []request, w *watchlist) ([]passthrough.Reply, err
 		func() error { return c.transactRows(queue, w.rows, rows) },
 		func() error { return c.transactPlain(queue, w, plain) },
 	}
+	kind := reading
 	if slices.ContainsFunc(queue, func(req request) bool { return req.route == writing }) {
+		kind = writing
 		slices.Reverse(sides)
+	} else if !slices.ContainsFunc(queue, func(req request) bool { return req.onRows() }) {
+		kind = relaying
+	}
+	if len(queue) > 0 {
+		defer c.timed(kind, backend.Now(), queue)
 	}
 	for _, side := range sides {
 		if err := side(); err != nil {
@@ -47,7 +54,7 @@ func (c *conn) transact(queue []request, w *watchlist) ([]passthrough.Reply, err
 		case !req.onRows():
 			out := resp.Writer{RESP3: c.out.RESP3}
 			if err := c.checkReplies(size); err != nil && req.name() != "select" {
-				writeError(&out, err)
+				c.server.writeError(&out, err)
 			} else {
 				(&call{request: req, Writer: &out, conn: c}).respond()
 			}
@@ -93,11 +100,16 @@ func (c *conn) transactRows(queue []request, watches []*backend.Watch, replies [
 		return c.runOnRows(queue, tx, nil, replies)
 	}}
 	settle := c.tracker.expectWrites(requests)
-	c.server.store.Write([]*backend.Write{write})
+	c.store.Write([]*backend.Write{write})
 	settle(write.Err == nil && unchanged && !slices.ContainsFunc(replies, passthrough.Reply.IsError))
 	c.tracker.cannotTrack(requests)
 	if write.Err == nil && !unchanged {
 		return errWatchedChanged
+	}
+	for i := range requests {
+		if write.Err == nil && requests[i].writes {
+			c.countWritten(&requests[i])
+		}
 	}
 	return write.Err
 }
@@ -119,7 +131,7 @@ func (c *conn) runOnRows(queue []request, tx *backend.Tx, rows []backend.Result,
 		err := step.invoke()
 		if own, ok := errors.AsType[replyError](err); ok && own != errInternal {
 			out.Buf, err = nil, nil
-			writeError(&out, own)
+			c.server.writeError(&out, own)
 		}
 		if replies[i], size = out.Buf, size+len(out.Buf); err == nil {
 			err = c.checkReplies(size)

@@ -27,6 +27,7 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 		}
 		entries[t] = append(entries[t], e)
 		m := r.bind(e, t)
+		m.Number = len(s.Mappings)
 		t.Mappings = append(t.Mappings, m)
 		s.Mappings = append(s.Mappings, m)
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"go.yaml.in/yaml/v3"
@@ -18,10 +19,14 @@ const (
 	maxMappings = 10_000
 )
 
+// DefaultSlowlog is Redis's.
+const DefaultSlowlog = 10 * time.Millisecond
+
 // A Config is a mapping file that is sound as far as can be told without the
 // database.
 type Config struct {
 	Listen     string
+	Admin      string // the HTTP address; empty if it is off
 	Database   string // begins with postgres://, postgresql://, mysql://, mariadb:// or sqlite:
 	Redis      string // empty on a single node
 	LocalCache int64  // in bytes; 0 is off
@@ -32,6 +37,7 @@ type Config struct {
 	Limits     Limits
 	Users      []User
 	TLS        TLS
+	Slowlog    time.Duration
 
 	AllowUnauthenticated bool // listening beyond loopback needs no users
 	WriteBehind          WriteBehind
@@ -43,7 +49,7 @@ type Config struct {
 // Overrides replace the file's settings, and are spelled as in the file.
 // An empty one is not set.
 type Overrides struct {
-	Listen, Database, Redis, LocalCache, AllowUnauthenticated string
+	Listen, Admin, Database, Redis, LocalCache, AllowUnauthenticated string
 }
 
 // An entry is one item of mappings, as written.
@@ -82,7 +88,7 @@ func Parse(filename string, data []byte, o Overrides) (*Config, error) {
 	if root == nil {
 		return nil, r.err()
 	}
-	c := &Config{Listen: "127.0.0.1:6380", LocalCache: 256 * humanize.MByte, Limits: DefaultLimits(), filename: filename}
+	c := &Config{Listen: "127.0.0.1:6380", LocalCache: 256 * humanize.MByte, Limits: DefaultLimits(), Slowlog: DefaultSlowlog, filename: filename}
 	c.Changes, c.Audit.Rate, c.WriteBehind = ChangesOff, defaultAuditRate, DefaultWriteBehind
 	at := readSettings(r, root, fileSettings, c, o)
 	if at == nil {

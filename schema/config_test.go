@@ -153,7 +153,7 @@ func TestTopLevelSettings(t *testing.T) {
 			t.Fatal(err)
 		}
 		tc.want.Limits, tc.want.Changes, tc.want.Audit.Rate = DefaultLimits(), ChangesOff, defaultAuditRate
-		tc.want.WriteBehind = DefaultWriteBehind
+		tc.want.WriteBehind, tc.want.Slowlog = DefaultWriteBehind, DefaultSlowlog
 		if got.filename, got.entries = "", nil; !reflect.DeepEqual(*got, tc.want) {
 			t.Errorf("%s\ngot  %+v\nwant %+v", tc.file, *got, tc.want)
 		}

@@ -2,6 +2,7 @@ package schema
 
 // A Mapping is one view of a table's rows, bound to the catalog.
 type Mapping struct {
+	Number   int    // its place in Schema.Mappings
 	Pattern  string // as written: "user:{id}"
 	Table    *Table
 	Index    *Index    // what the placeholders cover: Table.Primary or one of Table.Unique

@@ -51,6 +51,13 @@ func parseAddress(text string) (string, error) {
 	return text, nil
 }
 
+func parseAdmin(text string) (string, error) {
+	if strings.EqualFold(text, "off") {
+		return "", nil
+	}
+	return parseAddress(text)
+}
+
 func parseSize(text string) (int64, error) {
 	size, err := humanize.ParseBytes(text)
 	// The library would read 1,5GB as 15GB.

@@ -17,6 +17,10 @@ var fileSettings = []setting[Config]{
 		override: func(o Overrides) string { return o.Listen },
 	},
 	{
+		name: "admin", read: scalar(parseAdmin, func(c *Config, v string) { c.Admin = v }),
+		override: func(o Overrides) string { return o.Admin },
+	},
+	{
 		name: "database", read: scalar(parseDatabaseURL, func(c *Config, v string) { c.Database = v }),
 		override: func(o Overrides) string { return o.Database },
 		required: "postgres://user@host/dbname",
@@ -40,6 +44,7 @@ var fileSettings = []setting[Config]{
 	{name: "users", read: readUsers},
 	{name: "tls", read: readTLS},
 	{name: "limits", read: readLimits},
+	{name: "slowlog", read: scalar(parseDuration, func(c *Config, v time.Duration) { c.Slowlog = max(v, 1) })},
 	{name: "write_behind", read: readWriteBehind},
 	{name: "mappings", read: readMappings, required: `[{key: "user:{id}", table: users}]`},
 }

@@ -59,8 +59,8 @@ type Options struct {
 type Cache struct {
 	local    *local
 	shared   shared
-	tables   sync.Map // by name
-	watchers watchers
+	tables   sync.Map  // by name
+	watchers *watchers // apart, so that a Watcher keeps no closed Cache in memory
 	later    later
 
 	evictions         batch.Queue[*eviction]
@@ -106,7 +106,7 @@ type shared interface {
 // Open returns a Cache. Redis need not be up.
 func Open(o Options) (*Cache, error) {
 	c := &Cache{local: newLocal(o.LocalBytes), shared: newSolo()}
-	c.watchers.byName = map[string]map[*Watcher]struct{}{}
+	c.watchers = &watchers{byName: map[string]map[*Watcher]struct{}{}}
 	c.evictions = batch.Queue[*eviction]{Run: c.evict, MaxSize: maxBatch, Patience: time.Millisecond, Lanes: 4}
 	if o.Redis != "" {
 		t, err := openTier(o, c)

@@ -22,6 +22,7 @@ type Entry struct {
 	Pin     string        // the pin in that, if it is one
 	Unasked bool          // Redis could not be asked for a pin
 	Life    time.Duration // how long Value may be kept
+	Tier    Tier          // that answered
 	Err     error
 
 	state  progress
@@ -143,7 +144,7 @@ func (c *Cache) readTiers(entries []*Entry) {
 		}
 		if !ok {
 			rest, eventual = append(rest, e), eventual || t.Eventual
-		} else if e.Value, e.state = it.value(), found; it.expires <= began {
+		} else if e.Value, e.Tier, e.state = it.value(), Local, found; it.expires <= began {
 			e.Source.reloadSoon(e)
 		}
 	}
@@ -160,6 +161,7 @@ func (c *Cache) keepHits(entries []*Entry) {
 	for _, e := range entries {
 		if e.state == found {
 			hits++
+			e.Tier = Redis
 			if !e.Shared {
 				c.local.install(e)
 			}
@@ -228,7 +230,7 @@ func (s *Source) fill(ctx context.Context, requests []misses) {
 	for _, r := range requests {
 		for _, e := range r.entries {
 			f := first[e.Name]
-			e.Value, e.Stored, e.Pin, e.Err, e.state = f.Value, f.Stored, f.Pin, f.Err, f.state
+			e.Value, e.Stored, e.Pin, e.Tier, e.Err, e.state = f.Value, f.Stored, f.Pin, f.Tier, f.Err, f.state
 		}
 	}
 }
@@ -261,14 +263,16 @@ func namesOf(entries []*Entry) []string {
 }
 
 // A Tier is where a read is answered.
-type Tier string
+type Tier uint8
 
-// The tiers, nearest first.
+// The tiers, farthest first.
 const (
-	Local    Tier = "local"
-	Redis    Tier = "redis"
-	Database Tier = "database"
+	Database Tier = iota
+	Redis
+	Local
 )
+
+func (t Tier) String() string { return [...]string{"database", "redis", "local"}[t] }
 
 // Locate finds the nearest copy of e and its age, and loads nothing.
 func (c *Cache) Locate(e *Entry) (Tier, time.Duration) {

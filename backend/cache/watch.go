@@ -20,7 +20,7 @@ type watchers struct {
 }
 
 // Watcher returns a Watcher that calls noticed, which must not block.
-func (c *Cache) Watcher(noticed func()) *Watcher { return &Watcher{all: &c.watchers, noticed: noticed} }
+func (c *Cache) Watcher(noticed func()) *Watcher { return &Watcher{all: c.watchers, noticed: noticed} }
 
 // CatchUp returns once the notices sent so far have been handled, unless Redis is away.
 func (c *Cache) CatchUp() { c.shared.catchUp() }

@@ -107,3 +107,15 @@ func (p *Proxy) Tool(name, stdin string, args ...string) string {
 	cmd.Stdin = strings.NewReader(stdin)
 	return Succeed(p.t, cmd)
 }
+
+var reloaded = regexp.MustCompile(`reloaded.*\n`)
+
+// Reload gives a proxy from Serve another mapping text, sends SIGHUP, and returns what it logs up to the outcome.
+func (p *Proxy) Reload(mapping string) string {
+	p.t.Helper()
+	Check(p.t, os.WriteFile(filepath.Join(p.cmd.Dir, "mapping.yaml"), []byte(mapping), 0o600))
+	before := len(p.Output())
+	p.Signal(syscall.SIGHUP)
+	Check(p.t, p.Await(func() bool { return reloaded.MatchString(p.Output()[before:]) }))
+	return p.Output()[before:]
+}

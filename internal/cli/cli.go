@@ -14,12 +14,15 @@ import (
 )
 
 type commands struct {
+	Init        initCmd        `cmd:"" help:"Print a mapping file for an existing database."`
+	Check       checkCmd       `cmd:"" help:"Hold the mapping file against the database and Redis, and list every problem."`
 	Serve       serveCmd       `cmd:"" help:"Run the proxy."`
 	Audit       auditCmd       `cmd:"" help:"Compare every cached row with the database."`
 	Install     installCmd     `cmd:"" help:"Create what the mapping file needs in the database."`
 	Uninstall   uninstallCmd   `cmd:"" help:"Remove everything that install creates."`
 	DeadLetters deadLettersCmd `cmd:"" help:"List, retry or drop queued work that kept failing."`
 	Demo        demoCmd        `cmd:"" help:"Serve a sample shop from SQLite, with nothing installed."`
+	Healthcheck healthcheckCmd `cmd:"" help:"Exit with 0 if the proxy on this machine answers."`
 	Version     versionCmd     `cmd:"" help:"Print the version."`
 }
 

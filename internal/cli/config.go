@@ -22,6 +22,7 @@ const connectLimit = 30 * time.Second
 type configFlags struct {
 	Config     string `required:"" short:"c" env:"THROUGHLINE_CONFIG" placeholder:"FILE" help:"The mapping file."`
 	Listen     string `env:"THROUGHLINE_LISTEN" placeholder:"ADDR" help:"Where to listen, in place of the file's address."`
+	Admin      string `env:"THROUGHLINE_ADMIN" placeholder:"ADDR" help:"Where to serve metrics, health checks and the status page, in place of the file's address."`
 	Database   string `env:"THROUGHLINE_DATABASE" placeholder:"URL" help:"The database, in place of the file's."`
 	Redis      string `env:"THROUGHLINE_REDIS" placeholder:"URL" help:"The Redis, in place of the file's."`
 	LocalCache string `env:"THROUGHLINE_LOCAL_CACHE" placeholder:"SIZE" help:"The size of the in-process tier, in place of the file's."`
@@ -34,7 +35,7 @@ func (f *configFlags) load() (*schema.Config, error) {
 		return nil, fmt.Errorf("reading the mapping file: %w", err)
 	}
 	return schema.Parse(f.Config, data, schema.Overrides{
-		Listen: f.Listen, Database: f.Database, Redis: f.Redis, LocalCache: f.LocalCache, AllowUnauthenticated: f.override(),
+		Listen: f.Listen, Admin: f.Admin, Database: f.Database, Redis: f.Redis, LocalCache: f.LocalCache, AllowUnauthenticated: f.override(),
 	})
 }
 

@@ -53,11 +53,9 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 	if err := createShop(path); err != nil {
 		return fmt.Errorf("creating the sample shop: %w", err)
 	}
-	config, err := schema.Parse("mapping.yaml", c.mapping, schema.Overrides{Listen: c.Listen, Database: "sqlite:" + path, AllowUnauthenticated: c.override()})
-	if err != nil {
-		return err
-	}
-	return serve(ctx, config, log, func(addr *net.TCPAddr) { fmt.Printf(demoTour, redisCLI(addr), path) })
+	return serve(ctx, func() (*schema.Config, error) {
+		return schema.Parse("mapping.yaml", c.mapping, schema.Overrides{Listen: c.Listen, Database: "sqlite:" + path, AllowUnauthenticated: c.override()})
+	}, log, func(addr, _ *net.TCPAddr) { fmt.Printf(demoTour, redisCLI(addr), path) })
 }
 
 func createShop(path string) error {

@@ -1,0 +1,5 @@
+package cli
+
+type checkCmd struct{}
+
+func (checkCmd) Run() error { return nil }

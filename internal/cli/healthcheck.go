@@ -1,0 +1,5 @@
+package cli
+
+type healthcheckCmd struct{}
+
+func (healthcheckCmd) Run() error { return nil }

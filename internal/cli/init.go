@@ -1,0 +1,5 @@
+package cli
+
+type initCmd struct{}
+
+func (initCmd) Run() error { return nil }

@@ -1,0 +1,81 @@
+package proxy
+
+import (
+	"testing"
+	"time"
+)
+
+func TestKeysAreCountedByMappingAndTier(t *testing.T) {
+	f, _ := startWithRedis(t)
+	w := dial(t, f.addr)
+	w.play("GET user:1:name => $3 Ada")
+	f.reload(mappings) // Redis keeps the row
+	w.play("GET user:1:name => $3 Ada\nGET view:2 => $0")
+	for range 50 {
+		w.play("GET user:1:name => $3 Ada\nMGET view:1 user:1:name => *2 $3 Ada $3 Ada")
+	}
+	w.play(`
+		MSET s:a 1 s:b 2 => +OK
+		SET view:1 x => -ERR…
+		HGET s:a f => -WRONGTYPE…
+		SET plain 1 => +OK`)
+
+	stats := f.Stats()
+	got := map[string]MappingStats{}
+	for _, m := range stats.Mappings {
+		got[m.Pattern] = m
+	}
+	// A renewal of the lease that comes late sends a read on to Redis.
+	if m := got["user:{id}:name"]; m.Local < 50 || m.Redis == 0 || m.Local+m.Redis != 101 || m.Database != 0 {
+		t.Errorf("%+v", m)
+	}
+	if m := got["view:{id}"]; m.Local+m.Redis != 50 || m.Database != 1 || m.Written != 0 {
+		t.Errorf("%+v", m)
+	}
+	if m := got["s:{k}"]; m.Written != 2 {
+		t.Errorf("%+v", m)
+	}
+	if r, w, p := stats.Reads.Count(), stats.Writes.Count(), stats.Relays.Count(); r != 104 || w != 2 || p != 1 {
+		t.Errorf("timed %d reads, %d writes and %d relays", r, w, p)
+	}
+	if e := stats.Errors; e["ERR"] != 1 || e["WRONGTYPE"] != 1 || e["TRYAGAIN"] != 0 || stats.Reloads != 1 {
+		t.Errorf("%+v", stats)
+	}
+}
+
+func TestQuantiles(t *testing.T) {
+	var h histogram
+	if got := h.read().Quantile(0.5); got != 0 {
+		t.Errorf("of nothing: %v", got)
+	}
+	h.add(800*time.Microsecond, 90)
+	h.add(time.Minute, 10)
+	for q, want := range map[float64]time.Duration{0.45: 750 * time.Microsecond, 0.9: time.Millisecond, 0.99: 5 * time.Second} {
+		if got := h.read().Quantile(q); got != want {
+			t.Errorf("quantile %v = %v, want %v", q, got, want)
+		}
+	}
+}
+
+func TestSlowlogKeepsKeysAndNoValues(t *testing.T) {
+	w := dial(t, startWith(t, Options{Slowlog: time.Nanosecond}, withUsers).addr)
+	w.play(`
+		AUTH open => +OK
+		CLIENT SETNAME app => +OK
+		MSET s:a secret s:b secret => +OK
+		SLOWLOG GET => *1 *6 :0 :… *4 $4 MSET $3 s:a $3 s:b $22 ... (2 more arguments) $…127.0.0.1:… $3 app
+		SLOWLOG GET -2 => -ERR count should be greater than or equal to -1`)
+	for range slowlogSize {
+		w.play("SET s:a 1 => +OK")
+	}
+	w.play(`
+		SLOWLOG LEN => :128
+		SLOWLOG GET 1 => *1 *6 :128 …
+		AUTH tenant t => +OK
+		SLOWLOG GET => -NOPERM…
+		AUTH reader r => +OK
+		SLOWLOG RESET => -NOPERM…
+		AUTH open => +OK
+		SLOWLOG RESET => +OK
+		SLOWLOG GET -1 => *0`)
+}
