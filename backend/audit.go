@@ -70,6 +70,9 @@ type auditor struct {
 func (s *Store) Audit(ctx context.Context, options Audit) (AuditReport, error) {
 	a := &auditor{Audit: options, store: s}
 	err := a.run(ctx)
+	if err == nil {
+		s.noteAudit(a.report)
+	}
 	return a.report, err
 }
 

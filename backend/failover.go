@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/throughline/throughline/backend/changes"
@@ -44,15 +45,23 @@ type movingFeed struct {
 	db      database.Failover
 	open    func(url string) changes.Feed
 	primary database.Primary
-	feed    changes.Feed
+	feed    atomic.Pointer[changes.Feed]
 }
 
 func (f *movingFeed) Follow(ctx context.Context, deliver func([]changes.Event) error) error {
 	if primary := f.db.Primary(); primary != f.primary {
-		f.primary, f.feed = primary, f.open(primary.URL)
+		f.primary = primary
+		f.feed.Store(new(f.open(primary.URL)))
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(f.primary.Reign, cancel)()
-	return f.feed.Follow(ctx, deliver)
+	return (*f.feed.Load()).Follow(ctx, deliver)
+}
+
+func (f *movingFeed) Lag(ctx context.Context) (time.Duration, error) {
+	if feed := f.feed.Load(); feed != nil {
+		return changes.LagOf(ctx, *feed)
+	}
+	return 0, changes.ErrNoLag
 }

@@ -12,7 +12,8 @@ import (
 
 // Follow keeps the cache in step with a feed until the Store closes.
 func (s *Store) Follow(feed changes.Feed) {
-	s.background.Go(func() { changes.Follow(s.closing, feed, s.newFollower().deliver, s.log) })
+	meter := s.meter(feed)
+	s.background.Go(func() { changes.Follow(s.closing, meter, s.newFollower().deliver, s.log) })
 }
 
 // Deliver invalidates what events outdate, on every proxy.

@@ -58,6 +58,7 @@ type Store struct {
 	flusher    *flusher
 	cursors    *lru.Cache[uint64, place]
 	timetable  timetable
+	examiner   examiner
 
 	closing    context.Context
 	stop       context.CancelFunc

@@ -20,6 +20,7 @@ type debt struct {
 	names map[string]bool
 	bytes int
 	all   bool // the epoch must change
+	since instant
 }
 
 func (d *debt) empty() bool { return !d.all && len(d.names) == 0 }
@@ -42,6 +43,9 @@ func (d *debt) add(names []string) {
 
 func (r *remote) owe(names []string, cause error) {
 	r.mu.Lock()
+	if r.owed.empty() {
+		r.owed.since = now()
+	}
 	r.owed.add(names)
 	s := r.current.Load()
 	r.mu.Unlock()
@@ -75,6 +79,7 @@ func (r *remote) pay(s *session) (err error) {
 		// A name that Redis refuses must not keep this proxy away for good.
 		r.owed.all = r.owed.all || d.all || isReply(err)
 		r.owed.add(names)
+		r.owed.since = d.since
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/throughline/throughline/backend/changes"
@@ -30,6 +31,7 @@ type Feed struct {
 	url      string
 	tables   []*schema.Table
 	position install.Table
+	current  atomic.Pointer[follower] // nil unless it follows
 }
 
 // New returns the feed of db, which is at url. It covers the URL's database and

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -26,7 +27,8 @@ type follower struct {
 
 	batch     changes.Batch
 	delivered time.Time
-	beat      time.Time // when the lock was last kept alive
+	reached   atomic.Pointer[mysql.Position] // all before it is delivered
+	beat      time.Time                      // when the lock was last kept alive
 
 	at       mysql.Position // the end of the latest event
 	midway   bool           // that event is inside a transaction
@@ -59,6 +61,8 @@ func (f *Feed) follow(ctx context.Context, s *session, deliver func([]changes.Ev
 		return err
 	}
 	defer r.stream.close()
+	f.current.Store(r)
+	defer f.current.Store(nil)
 	for r.read == (mark{}) {
 		if err := r.next(ctx); err != nil {
 			return err
@@ -234,6 +238,7 @@ func (r *follower) flush(ctx context.Context) error {
 		}
 	}
 	r.done, r.delivered = r.read, time.Now()
+	r.reached.Store(new(r.at))
 	return nil
 }
 

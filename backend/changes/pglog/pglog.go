@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -50,6 +51,8 @@ type Feed struct {
 	tables []*schema.Table
 	slot   string
 	state  install.Table
+
+	current atomic.Pointer[follower] // nil unless it follows
 
 	slotless bool // the cache was emptied when the slot was found gone
 }
@@ -92,6 +95,8 @@ func (f *Feed) Follow(ctx context.Context, deliver func([]changes.Event) error) 
 	}
 	defer conn.Conn().Close()
 	w.pid, w.stream = conn.PID(), newStream(conn, &w.catalog)
+	f.current.Store(w)
+	defer f.current.Store(nil)
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, func() { _ = conn.Conn().Close() })()
 	group.Go(func() error { return w.stream.run(ctx) })

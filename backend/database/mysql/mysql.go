@@ -150,3 +150,6 @@ func findSpelled(ctx context.Context, read reader, index *schema.Index, keys []s
 }
 
 func quote(name string) string { return database.MySQL.Quote(name) }
+
+// Pool implements database.Pooled.
+func (db *DB) Pool() database.Pool { return database.PoolOf(db.pool, db.writers) }

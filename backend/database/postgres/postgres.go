@@ -171,3 +171,6 @@ func (db *DB) Query(ctx context.Context, statement string, args ...string) (rows
 	})
 	return rows, classify(err)
 }
+
+// Pool implements database.Pooled.
+func (db *DB) Pool() database.Pool { return database.PoolOf(db.pool) }

@@ -84,3 +84,11 @@ func (x tx) Commit(ctx context.Context) error {
 	}
 	return err
 }
+
+// Pool implements database.Pooled, for the primary.
+func (s *Set) Pool() (p database.Pool) {
+	if pooled, ok := s.reign.Load().Server.(database.Pooled); ok {
+		p = pooled.Pool()
+	}
+	return p
+}

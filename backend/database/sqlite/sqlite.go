@@ -216,3 +216,6 @@ func (db *DB) Query(ctx context.Context, statement string, args ...string) ([]sc
 	rows, err := database.Query(ctx, c, statement, args)
 	return rows, classify(err)
 }
+
+// Pool implements database.Pooled.
+func (db *DB) Pool() database.Pool { return database.PoolOf(db.pool) }
