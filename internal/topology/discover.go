@@ -173,7 +173,10 @@ func askNode(ctx context.Context, client *redis.Client) (*Layout, error) {
 	info, slots := redis.NewStringCmd(ctx, "CLUSTER", "INFO"), redis.NewClusterSlotsCmd(ctx, "CLUSTER", "SLOTS")
 	pipe := client.Pipeline()
 	_ = pipe.BatchProcess(ctx, info, slots)
-	if _, err := pipe.Exec(ctx); err != nil {
+	switch _, err := pipe.Exec(ctx); {
+	case redis.HasErrorPrefix(err, "unknown command"): // the text could repeat the password
+		return nil, errors.New("it lacks the AUTH or CLUSTER command")
+	case err != nil:
 		return nil, err
 	}
 	l := &Layout{owners: new([Slots]uint16)}

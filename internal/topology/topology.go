@@ -69,6 +69,10 @@ func Parse(text string) (*Deployment, error) {
 	end := strings.IndexAny(rest+"/", "/?#")
 	start := strings.LastIndexByte(rest[:end], '@') + 1
 	u, err := url.Parse(scheme + "://" + rest[:start] + "host" + rest[end:])
+	if err != nil || strings.Contains(rest, "#") { // which would cut a password short
+		return nil, errURL
+	}
+	query, err := url.ParseQuery(u.RawQuery)
 	if err != nil {
 		return nil, errURL
 	}
@@ -79,7 +83,6 @@ func Parse(text string) (*Deployment, error) {
 		if d.name, u.Path, _ = strings.Cut(strings.TrimPrefix(u.Path, "/"), "/"); d.name == "" {
 			return nil, errors.New("the URL must name the master, as in redis+sentinel://host1,host2/mymaster")
 		}
-		query := u.Query()
 		d.sentinelUser, d.sentinelPassword = query.Get("sentinel_username"), query.Get("sentinel_password")
 		query.Del("sentinel_username")
 		query.Del("sentinel_password")

@@ -40,17 +40,20 @@ func TestParse(t *testing.T) {
 }
 
 var badURLs = map[string]string{
-	"http://:s3cret@h":                  "must start with",
-	"redis+ring://:s3cret@h":            "must start with",
-	"redis://:s3cret@a,b":               "several hosts",
-	"redis://:s3cret%@h":                "percent-encode",
-	"redis://:s3cret/x@h":               "percent-encode",
-	"redis://u:1/s3cret@h":              "percent-encode",
-	"redis+sentinel://:s3cret@a,b":      "name the master",
-	"redis+sentinel://:s3cret@a/m?x=1":  "unknown option",
-	"redis+cluster://:s3cret@a,,b":      "lacks a host",
-	"redis+cluster://:s3cret@a,b:70000": "over 65535",
-	"redis+cluster://:s3cret@a/1":       "database 0 only",
+	"http://:s3cret@h":                                "must start with",
+	"redis+ring://:s3cret@h":                          "must start with",
+	"redis://:s3cret@a,b":                             "several hosts",
+	"redis://:s3cret%@h":                              "percent-encode",
+	"redis://:s3cret/x@h":                             "percent-encode",
+	"redis://u:1/s3cret@h":                            "percent-encode",
+	"redis+sentinel://:s3cret@a,b":                    "name the master",
+	"redis+sentinel://:s3cret@a/m?x=1":                "unknown option",
+	"redis://:1#s3cret@h":                             "percent-encode",
+	"redis+sentinel://a/m?sentinel_password=s3cret;x": "percent-encode",
+	"redis+sentinel://a/m?sentinel_password=s3cret%":  "percent-encode",
+	"redis+cluster://:s3cret@a,,b":                    "lacks a host",
+	"redis+cluster://:s3cret@a,b:70000":               "over 65535",
+	"redis+cluster://:s3cret@a/1":                     "database 0 only",
 }
 
 func TestParseRefuses(t *testing.T) {
@@ -122,6 +125,17 @@ func TestSentinels(t *testing.T) {
 			_, err := d.Discover(t.Context())
 			return err != nil && strings.Contains(err.Error(), want)
 		})
+	}
+}
+
+// Redis quotes the arguments of a command that it does not know.
+func TestDiscoverKeepsThePassword(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t, "--rename-command", "AUTH", "", "--rename-command", "HELLO", "")
+	for _, url := range []string{"redis+cluster://:s3cret@" + server.Addr, "redis+sentinel://" + server.Addr + "/m?sentinel_password=s3cret"} {
+		if _, err := open(t, url).Discover(t.Context()); err == nil || strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("%s: got %v", url, err)
+		}
 	}
 }
 
