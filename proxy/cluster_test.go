@@ -51,6 +51,7 @@ func TestCluster(t *testing.T) {
 		{"listings", clusterTest.listings},
 		{"forged redirection", clusterTest.forgedRedirection},
 		{"publish", clusterTest.publish},
+		{"published once", clusterTest.publishedOnce},
 		{"tracking", clusterTest.tracking},
 		{"moving slot", clusterTest.movingSlot},
 		{"waiting clients", clusterTest.waitingClients},
@@ -220,6 +221,23 @@ func (c clusterTest) publish(t *testing.T) {
 	w.play("SPUBLISH leaving 1 => :1")
 }
 
+// Every master hears a PUBLISH, also on a channel that looks like a notification's.
+func (c clusterTest) publishedOnce(t *testing.T) {
+	sub := dial(t, c.proxy.addr)
+	listeners := []*wire{sub}
+	for _, master := range c.Masters() {
+		listeners = append(listeners, dial(t, master.Addr))
+	}
+	for _, w := range listeners {
+		w.play("SUBSCRIBE __keys => *3 $9 subscribe $6 __keys :1")
+	}
+	dial(t, c.proxy.addr).play("PUBLISH __keys 1 => :2")
+	for _, w := range listeners {
+		w.expect("*3 $7 message $6 __keys $1 1")
+	}
+	sub.play("UNSUBSCRIBE => *3 $11 unsubscribe $6 __keys :0")
+}
+
 // skipTo reads up to the end of want, in which spaces stand for line ends.
 func (w *wire) skipTo(want string) {
 	w.t.Helper()
@@ -341,6 +359,13 @@ func (c clusterTest) newMaster(t *testing.T) {
 	from.until(fmt.Sprint("CLUSTER SETSLOT ", slot, " MIGRATING ", id(to)), "+OK")
 	dial(t, c.proxy.addr).play("INCR fresh => :1")
 	to.play("DBSIZE => :1")
+
+	// One inquiry after the newcomer serves a whole pipeline.
+	w := dial(t, passingTo(t, c.URL, time.Minute).addr)
+	from.play("CONFIG RESETSTAT => +OK")
+	w.send(strings.Repeat("GET fresh\n", 50))
+	w.expect(strings.TrimSpace(strings.Repeat("$1 1 ", 50)))
+	from.play("INFO commandstats => …cmdstat_cluster|nodes:calls=1,…")
 }
 
 func TestClusterFailover(t *testing.T) {

@@ -81,8 +81,8 @@ func (b *Batch) Len() int { return b.count }
 // Size is the number of bytes in the replies.
 func (b *Batch) Size() int { return b.size }
 
-// Fail makes err the outcome of a batch that cannot be sent.
-func (b *Batch) Fail(err error) { b.err = err }
+// fail makes err the outcome of a batch that cannot be sent.
+func (b *Batch) fail(err error) { b.err = err }
 
 // Reply returns the i'th command's reply, which lasts until Reset, or else
 // an error. Only ErrNotSent, ErrWatchLost and a Refusal say that it did not run.

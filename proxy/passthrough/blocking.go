@@ -69,7 +69,7 @@ func (u *Upstream) Block(t Target, b *Batch, hold func(*Link) bool) {
 	}
 	if err != nil {
 		b.rewind()
-		b.Fail(err)
+		b.fail(err)
 	}
 }
 

@@ -24,7 +24,7 @@ func (u *Upstream) scatter(linkTo func(string) (*Link, error), t Target, b *Batc
 	if IsOption(b.calls[0].args[0], "multi") {
 		p, err := u.planTransaction(b)
 		if err != nil {
-			b.Fail(err)
+			b.fail(err)
 			return
 		}
 		d.run([]*part{&p})
@@ -106,7 +106,7 @@ func (d *dispatch) send(wave []*part) {
 	var started []*Batch
 	for addr, b := range batches {
 		if link, err := d.linkTo(addr); err != nil {
-			b.Fail(err)
+			b.fail(err)
 		} else if link.start(d.target, b) {
 			started = append(started, b)
 		}

@@ -98,13 +98,18 @@ func (s *Subscriber) Change(name string, args [][]byte) (Reply, error) {
 	return s.main.subscribe(args)
 }
 
-// isNotification reports whether a channel or pattern is of keyspace notifications.
-func isNotification(name []byte) bool { return bytes.HasPrefix(name, []byte("__key")) }
+// wantsNotifications reports whether a subscription may be to keyspace notifications.
+func wantsNotifications(name []byte) bool { return bytes.HasPrefix(name, []byte("__key")) }
+
+// isNotification tells a master's own messages from those that all masters repeat.
+func isNotification(channel []byte) bool {
+	return bytes.HasPrefix(channel, []byte("__keyspace@")) || bytes.HasPrefix(channel, []byte("__keyevent@"))
+}
 
 // changeOthers repeats on the other masters what concerns notifications.
 func (s *Subscriber) changeOthers(name string, args [][]byte) (Reply, error) {
 	if !strings.HasSuffix(name, "unsubscribe") {
-		names := slices.DeleteFunc(slices.Clone(args[1:]), func(name []byte) bool { return !isNotification(name) })
+		names := slices.DeleteFunc(slices.Clone(args[1:]), func(name []byte) bool { return !wantsNotifications(name) })
 		if len(names) == 0 {
 			return nil, nil
 		}

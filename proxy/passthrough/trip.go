@@ -87,6 +87,7 @@ func (u *Upstream) isMember(addr, from string) (bool, error) {
 		endpoint, rest, _ := strings.Cut(line, "@")
 		names := strings.Split(rest, ",")
 		if topology.Resolve(endpoint, from) == addr || len(names) > 1 && names[1] == host && strings.HasSuffix(endpoint, ":"+port) {
+			_, _ = u.lifetime(addr) // makes it known, for the other commands of the wave
 			return true, nil
 		}
 	}

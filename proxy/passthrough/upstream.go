@@ -116,9 +116,9 @@ func (u *Upstream) Do(client int64, t Target, b *Batch) {
 	if u.Clustered() {
 		u.DoOn(func(addr string) (*Link, error) { return u.share(lane{t, client % u.lanes, addr}) }, t, b)
 	} else if masters, err := u.Masters(); err != nil {
-		b.Fail(err)
+		b.fail(err)
 	} else if l, err := u.share(lane{t, client % u.lanes, masters[0]}); err != nil {
-		b.Fail(err)
+		b.fail(err)
 	} else {
 		l.Do(t, b)
 	}
@@ -127,11 +127,11 @@ func (u *Upstream) Do(client int64, t Target, b *Batch) {
 // DoOn is Do on the caller's links. The errors of linkTo must be ErrNotSent.
 func (u *Upstream) DoOn(linkTo func(addr string) (*Link, error), t Target, b *Batch) {
 	if masters, err := u.Masters(); err != nil {
-		b.Fail(err)
+		b.fail(err)
 	} else if u.Clustered() {
 		u.scatter(linkTo, t, b, masters)
 	} else if l, err := linkTo(masters[0]); err != nil {
-		b.Fail(err)
+		b.fail(err)
 	} else {
 		l.Do(t, b)
 	}

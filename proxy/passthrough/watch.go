@@ -81,7 +81,7 @@ func (w *Watch) Exec(t Target, b *Batch) {
 	}
 	if w.run(t, b); w.moved {
 		b.rewind()
-		b.Fail(ErrWatchLost)
+		b.fail(ErrWatchLost)
 	}
 }
 
