@@ -5,6 +5,9 @@ import (
 	"runtime/debug"
 )
 
+// release is set by the linker, in archives and images.
+var release string
+
 type versionCmd struct{}
 
 func (versionCmd) Run() error {
@@ -12,8 +15,11 @@ func (versionCmd) Run() error {
 	return err
 }
 
-// version is the tag or commit that the Go tool stamped into the binary.
+// version is the release, or else the tag or commit that the Go tool stamped into the binary.
 func version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version
 	}
