@@ -18,17 +18,24 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 	s := &Schema{}
 	entries := map[*Table][]*entry{}
 	for _, e := range c.entries {
+		for _, name := range e.tables() {
+			if t := tables[name.text]; t != nil && !slices.Contains(s.Tables, t) {
+				s.Tables = append(s.Tables, t)
+			}
+		}
 		t := tables[e.table]
 		if t == nil {
 			continue
 		}
-		if entries[t] == nil {
-			s.Tables = append(s.Tables, t)
-		}
 		entries[t] = append(entries[t], e)
-		m := r.bind(e, t)
+		var m *Mapping
+		if e.isCollection() {
+			m = r.bindCollection(e, tables)
+		} else {
+			m = r.bind(e, t)
+			t.Mappings = append(t.Mappings, m)
+		}
 		m.Number = len(s.Mappings)
-		t.Mappings = append(t.Mappings, m)
 		s.Mappings = append(s.Mappings, m)
 	}
 	for _, t := range s.Tables {
@@ -38,6 +45,9 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 	}
 	if err := r.err(); err != nil {
 		return nil, err
+	}
+	for _, m := range s.Mappings {
+		m.hideExpired()
 	}
 	for _, t := range s.Tables {
 		t.narrow()
@@ -52,30 +62,34 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 // All names of one table give the same Table.
 func (r *report) describe(ctx context.Context, catalog Catalog, entries []*entry) (map[string]*Table, error) {
 	byName, byID := map[string]*Table{}, map[string]*Table{}
+	var named []word
 	for _, e := range entries {
-		if byName[e.table] != nil {
+		named = append(named, e.tables()...)
+	}
+	for _, name := range named {
+		if byName[name.text] != nil {
 			continue
 		}
-		t, err := catalog.Describe(ctx, e.table)
+		t, err := catalog.Describe(ctx, name.text)
 		if err != nil {
-			return nil, fmt.Errorf("%s:%d: describing table %q: %w", r.filename, e.lines["table"], e.table, err)
+			return nil, fmt.Errorf("%s:%d: describing table %q: %w", r.filename, name.line, name.text, err)
 		}
 		if t == nil {
 			names, err := catalog.Tables(ctx)
 			if err != nil {
 				return nil, fmt.Errorf("listing the tables: %w", err)
 			}
-			fix := suggest(e.table, names)
+			fix := suggest(name.text, names)
 			if len(names) == 0 {
 				fix = "it has no tables at all, so check the database setting"
 			}
-			r.add(e.lines["table"], "the database has no table %q; %s", e.table, fix)
+			r.add(name.line, "the database has no table %q; %s", name.text, fix)
 			continue
 		}
 		if byID[t.ID()] == nil {
 			byID[t.ID()] = t
 		}
-		byName[e.table] = byID[t.ID()]
+		byName[name.text] = byID[t.ID()]
 	}
 	return byName, nil
 }
@@ -131,17 +145,20 @@ func (r *report) column(t *Table, name word) *Column {
 	return c
 }
 
+func (r *report) hasPrimary(t *Table, line int) bool {
+	if t.Primary == nil {
+		r.add(line, "table %q has no primary key, nor a unique index of NOT NULL columns, to name its rows by; add one", t.Name)
+	}
+	return t.Primary != nil
+}
+
 // index returns the index that has exactly the columns of e's placeholders.
 func (r *report) index(e *entry, t *Table) *Index {
 	var columns []*Column
 	for _, name := range e.pattern.columns() {
 		columns = append(columns, r.column(t, word{name, e.lines["key"]}))
 	}
-	if t.Primary == nil {
-		r.add(e.lines["table"], "table %q has no primary key, nor a unique index of NOT NULL columns, to name its rows by; add one", t.Name)
-		return nil
-	}
-	if slices.Contains(columns, nil) {
+	if !r.hasPrimary(t, e.lines["table"]) || slices.Contains(columns, nil) {
 		return nil
 	}
 	var choices []string
@@ -163,13 +180,10 @@ func (t *Table) narrow() {
 	for _, m := range t.Mappings {
 		visible = append(append(visible, m.Columns...), m.Index.Columns...)
 	}
-	for _, x := range t.Unique {
-		for _, c := range x.Columns {
-			c.Hidden = !slices.Contains(visible, c)
-		}
-	}
 	var kept []*Column
 	for _, c := range t.Columns {
+		read := slices.ContainsFunc(t.Groups, func(g *Group) bool { return slices.Contains(g.Reads, c.Name) })
+		c.Hidden = (read || t.Identifies(c)) && !slices.Contains(visible, c)
 		if c.Hidden || slices.Contains(visible, c) {
 			c.Pos = len(kept)
 			kept = append(kept, c)

@@ -65,6 +65,7 @@ type entry struct {
 	expiry   string // its column
 	bounds   Bounds
 	rules    []rule
+	collectionEntry
 }
 
 // A word is a text and the line that it is on.
@@ -147,6 +148,7 @@ func readMappings(r *report, n *yaml.Node, c *Config) error {
 		e := &entry{onDelete: DeleteDeny, expires: ExpiresDeny}
 		if e.lines = readSettings(r, item, mappingSettings, e, Overrides{}); e.lines != nil {
 			r.checkEntry(e)
+			r.checkCollection(e)
 			c.entries = append(c.entries, e)
 		}
 	}
@@ -155,6 +157,13 @@ func readMappings(r *report, n *yaml.Node, c *Config) error {
 
 // checkEntry reports settings of one mapping that contradict each other.
 func (r *report) checkEntry(e *entry) {
+	if e.isCollection() {
+		return
+	}
+	if e.pattern != nil && e.pattern.columns() == nil {
+		r.add(e.lines["key"], `key: %q has no placeholder; name the key's columns in braces, as in "user:{id}"`, e.pattern.text)
+		e.pattern = nil
+	}
 	hasValue := e.lines["value"] != 0
 	if hasValue && e.lines["columns"] != 0 {
 		r.add(e.lines["columns"], "columns is for row keys, and value makes this a key of one column; remove one of them")

@@ -11,6 +11,9 @@ type Mapping struct {
 	ReadOnly bool
 	OnDelete OnDelete
 	Expires  Expires
+	// Collection is set for a key of many rows. Then Index is not unique and only
+	// lists the placeholders' columns, and Table is the one whose settings it states.
+	Collection *Collection
 
 	segments []segment
 }

@@ -11,7 +11,7 @@ import (
 // safe for concurrent use.
 type Schema struct {
 	Mappings []*Mapping // in the file's order
-	Tables   []*Table   // in the order of their first mappings
+	Tables   []*Table   // that mappings name or depend on, in the file's order
 
 	root node
 }
@@ -87,8 +87,12 @@ type part struct {
 
 func newRoute(p *pattern, m *Mapping) *route {
 	r := &route{mapping: m}
-	for _, c := range m.Index.Columns {
-		i := slices.IndexFunc(p.segments, func(s segment) bool { return s.column == c.Name })
+	for n, c := range m.Index.Columns {
+		name := c.Name
+		if m.Collection != nil {
+			name = m.Collection.Parameters[n].Name
+		}
+		i := slices.IndexFunc(p.segments, func(s segment) bool { return s.column == name })
 		r.parts = append(r.parts, part{p.segments[i].shape, i, c})
 	}
 	return r

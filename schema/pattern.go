@@ -60,9 +60,6 @@ func parsePattern(text string) (*pattern, error) {
 		}
 		p.segments = append(p.segments, s)
 	}
-	if p.columns() == nil {
-		return nil, fmt.Errorf(`%q has no placeholder; name the key's columns in braces, as in "user:{id}"`, text)
-	}
 	return p, nil
 }
 

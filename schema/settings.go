@@ -52,7 +52,7 @@ var fileSettings = []setting[Config]{
 // mappingSettings are the settings of an item of mappings.
 var mappingSettings = []setting[entry]{
 	{name: "key", read: scalar(parsePattern, func(e *entry, v *pattern) { e.pattern = v }), required: `"user:{id}"`},
-	{name: "table", read: scalar(verbatim, func(e *entry, v string) { e.table = v }), required: "users"},
+	{name: "table", read: scalar(verbatim, func(e *entry, v string) { e.table = v }), required: "users", unless: "query"},
 	{name: "value", read: scalar(verbatim, func(e *entry, v string) { e.value = v })},
 	{name: "columns", read: readColumns},
 	{name: "read_only", read: scalar(parseBool, func(e *entry, v bool) { e.readOnly = v })},
@@ -60,6 +60,15 @@ var mappingSettings = []setting[entry]{
 	{name: "expires", read: readExpires},
 	{name: "min", read: scalar(parseBound, func(e *entry, v string) { e.bounds.Min = v })},
 	{name: "max", read: scalar(parseBound, func(e *entry, v string) { e.bounds.Max = v })},
+	memberSetting("list", List),
+	memberSetting("set", Set),
+	memberSetting("sorted_set", SortedSet),
+	{name: "score", read: scalar(verbatim, func(e *entry, v string) { e.Score = v })},
+	{name: "order_by", read: readOrderBy},
+	{name: "query", read: scalar(verbatim, func(e *entry, v string) { e.Query = v })},
+	{name: "depends_on", read: readDependsOn},
+	{name: "max_members", read: scalar(parseMaxMembers, func(e *entry, v int) { e.MaxMembers = v })},
+	{name: "max_bytes", read: scalar(parseMaxBytes, func(e *entry, v int) { e.MaxBytes = v })},
 	perTable("ttl", parseTTL, func(p *Policy, v time.Duration) { p.TTL = v }),
 	perTable("missing_ttl", parseDuration, func(p *Policy, v time.Duration) { p.MissingTTL = v }),
 	perTable("consistency", oneOf(Strong, Fresh, Eventual), func(p *Policy, v Consistency) { p.Consistency = v }),
@@ -75,6 +84,7 @@ type setting[T any] struct {
 	name     string
 	read     reader[T]
 	required string // an example, if the setting cannot be left out
+	unless   string // the setting beside which it can
 	override func(Overrides) string
 	secret   bool // a slip of syntax can turn its value into a name, so no unknown name is quoted
 }
@@ -166,7 +176,7 @@ func readSettings[T any](r *report, n *yaml.Node, settings []setting[T], into *T
 			if err := s.read(r, p.value, into); err != nil {
 				r.add(p.name.Line, "%s: %v", s.name, err)
 			}
-		case s.required != "" && !misspelled[s.name]:
+		case s.required != "" && !misspelled[s.name] && (s.unless == "" || given[s.unless].name == nil):
 			r.add(n.Line, "%s is missing; add it, as in %[1]s: %s", s.name, s.required)
 		}
 	}

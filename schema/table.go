@@ -34,8 +34,9 @@ type Table struct {
 	Native any
 
 	Policy
-	Expiry   *Column // when a row expires; nil if none does
-	Mappings []*Mapping
+	Expiry   *Column    // when a row expires; nil if none does
+	Mappings []*Mapping // of one row each
+	Groups   []*Group   // by which collections depend on it
 }
 
 // ID is the table's name in the cache, the same on every proxy.
@@ -124,7 +125,7 @@ type Column struct {
 	// trigger or generated column. Updates of it can be merged unobserved.
 	Plain bool
 	// Hidden is set by Bind on a column that is loaded only to fence a unique
-	// index. It must not reach Redis.
+	// index or a collection. It must not reach Redis.
 	Hidden bool
 	Bounds // set by Bind
 }

@@ -1,0 +1,75 @@
+package schema
+
+import "slices"
+
+// A Collection is a key that holds many rows, and is read only.
+type Collection struct {
+	Type CollectionType
+	// Member and Score name columns of the table, or of Query's result.
+	Member, Score string
+	// Query is a SELECT with :name parameters. Without one, the members are the rows
+	// of the mapping's Table that have the key's values, and Selected holds their
+	// member, score and expiry columns, where there are such.
+	Query    string
+	Selected []*Column
+	Order    []Order // of a list without Query; it ends in the primary key
+
+	Parameters   []Parameter // the placeholders, in the order of a Key's ID
+	Dependencies []Dependency
+
+	MaxMembers, MaxBytes int
+}
+
+// A CollectionType is what TYPE says of a collection.
+type CollectionType string
+
+// The types of collection.
+const (
+	List      CollectionType = "list"
+	Set       CollectionType = "set"
+	SortedSet CollectionType = "zset"
+)
+
+// OfObjects reports whether the members are whole result rows, as JSON objects.
+func (c *Collection) OfObjects() bool { return c.Member == "" }
+
+// An Order is one term of order_by.
+type Order struct {
+	Column     *Column
+	Descending bool
+}
+
+// A Parameter is a placeholder of a collection's key.
+type Parameter struct {
+	Name   string
+	Column *Column // that gives its type
+	Table  *Table  // of Column; nil if no column does, and it is text
+}
+
+// A Dependency says which keys of a collection a change of a row can reach.
+type Dependency struct {
+	*Group
+	Parameters []int // for each of the Group's columns, the one that has its value
+}
+
+// A Group divides a table's rows by the values of some columns, as playlist
+// divides tracks. Collections that divide a table alike share one.
+type Group struct {
+	Index          // not unique, and sorted by name; without columns, all rows are one group
+	Reads []string // the columns that its collections read; nil for any
+}
+
+// Identifies reports whether c's value tells which cache entries a row belongs
+// to, so that a feed should report it.
+func (t *Table) Identifies(c *Column) bool {
+	return slices.ContainsFunc(t.Indexes(), func(x *Index) bool { return slices.Contains(x.Columns, c) }) ||
+		slices.ContainsFunc(t.Groups, func(g *Group) bool { return findColumn(g.Columns, c.Name) != nil })
+}
+
+// TakeGroups gives a table that is fresh from the catalog the Groups of its bound
+// counterpart, if that is among tables.
+func (t *Table) TakeGroups(tables []*Table) {
+	if i := slices.IndexFunc(tables, func(bound *Table) bool { return bound.ID() == t.ID() }); i >= 0 {
+		t.Groups = tables[i].Groups
+	}
+}

@@ -1,0 +1,222 @@
+package schema
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	defaultMaxMembers = 100_000
+	defaultMaxBytes   = 16 * humanize.MByte
+	// These keep a collection within one Redis string.
+	mostMembers = 10_000_000
+	mostBytes   = 256 * humanize.MByte
+)
+
+// A collectionEntry is the part of an entry that makes it a collection.
+type collectionEntry struct {
+	Collection // as far as the file tells
+	orderBy    []word
+	dependsOn  []dependencyEntry
+}
+
+// A dependencyEntry is one table of depends_on.
+type dependencyEntry struct {
+	table        word
+	columns      []word
+	placeholders []word // of each column; nil if they go in the key's order
+}
+
+func memberSetting(name string, t CollectionType) setting[entry] {
+	return setting[entry]{name: name, read: scalar(verbatim, func(e *entry, v string) { e.Type, e.Member = t, v })}
+}
+
+func parseMaxMembers(text string) (int, error) {
+	n, err := parseCount(text)
+	if n > mostMembers {
+		err = fmt.Errorf("%s is too many; use at most %d", text, mostMembers)
+	}
+	return n, err
+}
+
+func parseMaxBytes(text string) (int, error) {
+	size, err := parseSize(text)
+	if err == nil && (size == 0 || size > mostBytes) {
+		err = fmt.Errorf("%s is out of range; use 1B to %dMB", text, mostBytes/humanize.MByte)
+	}
+	return int(size), err
+}
+
+// items returns a list's items, or else n alone.
+func items(n *yaml.Node) []*yaml.Node {
+	if n.Kind != yaml.SequenceNode {
+		return []*yaml.Node{n}
+	}
+	all := make([]*yaml.Node, len(n.Content))
+	for i, item := range n.Content {
+		all[i] = resolve(item)
+	}
+	return all
+}
+
+// readWords reads one value or a list of them.
+func readWords(nodes ...*yaml.Node) (words []word, err error) {
+	for _, n := range nodes {
+		text, err := parseNode(n, verbatim)
+		if err != nil {
+			return nil, err
+		}
+		words = append(words, word{text, n.Line})
+	}
+	return words, nil
+}
+
+func readOrderBy(_ *report, n *yaml.Node, e *entry) error {
+	words, err := readWords(items(n)...)
+	if err != nil || words == nil {
+		return errors.New("must be a column or a list of them, as in [position, added desc]")
+	}
+	for _, w := range words {
+		for term := range strings.SplitSeq(w.text, ",") {
+			e.orderBy = append(e.orderBy, word{strings.TrimSpace(term), w.line})
+		}
+	}
+	return nil
+}
+
+var direction = regexp.MustCompile(`(?i)\s+(asc|desc)$`)
+
+var errDependsOn = errors.New("must name tables, each with the column that holds the key's placeholder, as in {tracks: playlist}, " +
+	"or alone for any change of it, as in [{tracks: playlist}, artists]")
+
+func readDependsOn(r *report, n *yaml.Node, e *entry) error {
+	for _, item := range items(n) {
+		tables := []pair{{name: item}}
+		if item.Kind == yaml.MappingNode {
+			tables = r.pairs(item, map[*yaml.Node]bool{})
+		}
+		for _, p := range tables {
+			d, err := r.readDependency(p)
+			if err != nil {
+				return errDependsOn
+			}
+			e.dependsOn = append(e.dependsOn, d)
+		}
+	}
+	if e.dependsOn == nil {
+		return errDependsOn
+	}
+	return nil
+}
+
+func (r *report) readDependency(p pair) (d dependencyEntry, err error) {
+	table, err := readWords(p.name)
+	if err != nil {
+		return d, err
+	}
+	switch d.table = table[0]; {
+	case p.value == nil || isNull(p.value):
+	case p.value.Kind == yaml.MappingNode:
+		for _, part := range r.pairs(p.value, map[*yaml.Node]bool{}) {
+			both, err := readWords(part.name, part.value)
+			if err != nil {
+				return d, err
+			}
+			d.placeholders, d.columns = append(d.placeholders, both[0]), append(d.columns, both[1])
+		}
+	default:
+		d.columns, err = readWords(items(p.value)...)
+	}
+	return d, err
+}
+
+// given returns those of the named settings that e has.
+func (e *entry) given(names ...string) []string {
+	return slices.DeleteFunc(names, func(name string) bool { return e.lines[name] == 0 })
+}
+
+func (e *entry) isCollection() bool { return len(e.given("list", "set", "sorted_set", "query")) > 0 }
+
+// tables returns the tables that e names, first the one whose settings it states.
+func (e *entry) tables() (names []word) {
+	if e.lines["table"] != 0 {
+		names = append(names, word{e.table, e.lines["table"]})
+	}
+	for _, d := range e.dependsOn {
+		names = append(names, d.table)
+	}
+	return names
+}
+
+// checkCollection reports the settings that contradict a collection, or need one.
+func (r *report) checkCollection(e *entry) {
+	refuse := func(format string, names ...string) {
+		for _, name := range e.given(names...) {
+			r.add(e.lines[name], format, name)
+		}
+	}
+	if !e.isCollection() {
+		refuse("%s is for collections; add list, set, sorted_set or query, or remove it", "score", "order_by", "depends_on", "max_members", "max_bytes")
+		return
+	}
+	e.Type, e.MaxMembers, e.MaxBytes = cmp.Or(e.Type, List), cmp.Or(e.MaxMembers, defaultMaxMembers), cmp.Or(e.MaxBytes, defaultMaxBytes)
+	refuse("%s is for keys of one row, and this key is a collection; put it on a mapping of its own", "value", "columns", "expires", "min", "max")
+	if kinds := e.given("list", "set", "sorted_set"); len(kinds) > 1 {
+		r.add(e.lines[kinds[1]], "a key has one type, and this one has both %s and %s; give each a mapping of its own", kinds[0], kinds[1])
+		return
+	}
+	if e.onDelete == DeleteRow || e.onDelete == DeleteClear {
+		r.add(e.lines["on_delete"], "on_delete: %s writes the database, and a collection is read only; use evict or deny", e.onDelete)
+	}
+	if e.lines["sorted_set"] == 0 {
+		refuse("%s is for a sorted_set; remove it", "score")
+	} else if e.lines["score"] == 0 {
+		r.add(e.lines["sorted_set"], "sorted_set needs score; add it, as in score: points")
+	}
+	switch {
+	case e.lines["query"] == 0:
+		refuse("%s is for a query; without one the collection depends on its table, so remove it", "depends_on")
+		if e.Type != List {
+			refuse("%s is for a list; remove it", "order_by")
+		}
+	case e.lines["depends_on"] == 0:
+		r.add(e.lines["query"], "query needs depends_on, to tell when its result changes; name each table that it reads, as in depends_on: {tracks: playlist}")
+	default:
+		refuse("%s does not apply to a query; write ORDER BY in it", "order_by")
+	}
+	if e.lines["table"] == 0 && e.dependsOn != nil {
+		e.table = e.dependsOn[0].table.text
+	}
+	if e.pattern != nil {
+		for i := range e.dependsOn {
+			r.checkDependency(e, &e.dependsOn[i])
+		}
+	}
+}
+
+// checkDependency pairs each of d's columns with a placeholder.
+func (r *report) checkDependency(e *entry, d *dependencyEntry) {
+	names := e.pattern.columns()
+	for _, p := range d.placeholders {
+		if !slices.Contains(names, p.text) {
+			r.add(p.line, "depends_on: %q has no placeholder {%s}; %s", e.pattern.text, p.text, suggest(p.text, names))
+		}
+	}
+	switch {
+	case d.placeholders != nil || d.columns == nil:
+	case len(d.columns) != len(names):
+		r.add(d.table.line, "depends_on: %q has %d placeholders, and table %q is given %d columns; list a column for each, in order, "+
+			"pair some as in {placeholder: column}, or name the table alone", e.pattern.text, len(names), d.table.text, len(d.columns))
+	default:
+		for _, name := range names {
+			d.placeholders = append(d.placeholders, word{name, d.table.line})
+		}
+	}
+}
