@@ -28,12 +28,13 @@ const (
 type Health struct {
 	Database *Contact
 	Pool     database.Pool
-	Servers  []replicas.Stats // with replicas
+	Servers  []ServerHealth // with replicas
 
 	Redis        cache.Status
 	RedisContact *Contact
 
-	Feeds []FeedHealth
+	Feeds    []FeedHealth
+	Outdated bool // see Outdate
 
 	MemoryRepairs, DurableRepairs, WriteBehind *Backlog
 	DeadLetters                                *int
@@ -45,6 +46,9 @@ type Contact struct {
 	RoundTrip time.Duration
 	Problem   error
 }
+
+// ServerHealth describes one address of a database with replicas.
+type ServerHealth = replicas.Stats
 
 // A Backlog is what waits in a queue.
 type Backlog struct {
@@ -125,7 +129,7 @@ func (s *Store) Health() Health {
 		h.Pool = pooled.Pool()
 	}
 	if set, ok := s.db.(*replicas.Set); ok {
-		h.Servers = set.Stats()
+		h.Servers = byAddress(set.Stats())
 	}
 	if h.Redis = s.cache.Stats().Redis; h.Redis != cache.None {
 		h.MemoryRepairs = &Backlog{}
@@ -133,6 +137,25 @@ func (s *Store) Health() Health {
 	}
 	return h
 }
+
+// byAddress merges the entries of an address that is listed more than once.
+func byAddress(all []ServerHealth) (merged []ServerHealth) {
+	for _, s := range all {
+		i := slices.IndexFunc(merged, func(m ServerHealth) bool { return m.Address == s.Address })
+		if i < 0 {
+			merged = append(merged, s)
+			continue
+		}
+		m := &merged[i]
+		if m.Primary, m.Loads = m.Primary || s.Primary, m.Loads+s.Loads; s.Problem == nil {
+			m.Problem = nil
+		}
+	}
+	return merged
+}
+
+// Outdate records that a reload failed to replace this Store.
+func (s *Store) Outdate() { s.examiner.update(func(h *Health) { h.Outdated = true }) }
 
 // start is called with mu held.
 func (e *examiner) start(p *probe, run func()) probe {
@@ -159,6 +182,9 @@ func (s *Store) probeDatabase() {
 	defer cancel()
 	e, began := &s.examiner, time.Now()
 	_, err := s.db.Query(ctx, "SELECT 1")
+	if s.closing.Err() != nil { // a reload is no outage
+		return
+	}
 	e.update(func(h *Health) { h.Database = &Contact{time.Since(began), err} })
 	if s.repairs == nil {
 		return

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -10,77 +11,110 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
+	"unicode"
 )
 
 // redisVersion is the Redis whose replies are given. Clients choose features by it.
 const redisVersion = "7.0.0"
 
-type infoSection struct {
-	name   string
-	fields []string
+// plainMappings is how many mappings an INFO lists that was not asked for them.
+const plainMappings = 100
+
+var infoSections = []string{
+	"Server", "Clients", "Memory", "Persistence", "Stats", "Replication", "Errorstats", "Latencystats", "Cluster", "Throughline", "Mappings", "Keyspace",
 }
 
 func infoField[T any](name string, value T) string { return fmt.Sprint(name, ":", value) }
-
-func (c *conn) infoSections() []infoSection {
-	s := c.server
-	stats := c.store.Stats()
-	_, port, _ := net.SplitHostPort(c.socket.LocalAddr().String())
-	heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
-	metrics.Read(heap)
-	return []infoSection{
-		{"Server", []string{
-			infoField("redis_version", redisVersion),
-			infoField("throughline_version", s.version),
-			"redis_mode:standalone",
-			infoField("os", runtime.GOOS),
-			infoField("arch_bits", strconv.IntSize),
-			infoField("process_id", os.Getpid()),
-			infoField("tcp_port", port),
-			infoField("uptime_in_seconds", int(time.Since(s.started).Seconds())),
-		}},
-		{"Clients", []string{infoField("connected_clients", len(s.connections())), infoField("maxclients", s.limits.Connections)}},
-		{"Memory", []string{infoField("used_memory", heap[0].Value.Uint64()), "maxmemory_policy:noeviction"}},
-		{"Persistence", []string{"loading:0"}},
-		{"Stats", []string{
-			infoField("total_connections_received", s.accepted.Load()),
-			infoField("total_commands_processed", s.processed.Load()),
-			infoField("rejected_connections", s.rejected.Load()),
-			infoField("keyspace_hits", stats.LocalHits+stats.RedisHits),
-			infoField("keyspace_misses", stats.Misses),
-		}},
-		{"Replication", []string{"role:master", "connected_slaves:0"}},
-		{"Cluster", []string{"cluster_enabled:0"}},
-		{"Throughline", []string{
-			infoField("mappings", len(c.schema.Mappings)),
-			infoField("redis", stats.Redis),
-			infoField("local_bytes", stats.LocalBytes),
-			infoField("local_hits", stats.LocalHits),
-			infoField("redis_hits", stats.RedisHits),
-			infoField("misses", stats.Misses),
-			infoField("queries", stats.Queries),
-			infoField("writes", stats.Writes),
-			infoField("commits", stats.Commits),
-		}},
-		{"Keyspace", nil},
-	}
-}
 
 func info(c *call) error {
 	asked := func(name string) bool {
 		return slices.ContainsFunc(c.args[1:], func(arg []byte) bool { return is(arg, name) })
 	}
-	all := len(c.args) == 1 || asked("default") || asked("all") || asked("everything")
+	plain, all := len(c.args) == 1 || asked("default"), asked("all") || asked("everything")
+	r := c.conn.server.readingOf(c.conn.edition)
 	var texts []string
-	for _, section := range c.conn.infoSections() {
-		if all || asked(section.name) {
-			lines := append([]string{"# " + section.name}, section.fields...)
+	for _, name := range infoSections {
+		if all || asked(name) || plain && (name != "Mappings" || len(r.schema.Mappings) <= plainMappings) {
+			lines := slices.Concat([]string{"# " + name}, c.conn.infoLines(name, r), figureLines(name, r))
 			texts = append(texts, strings.Join(lines, "\r\n")+"\r\n")
 		}
 	}
 	c.Verbatim(strings.Join(texts, "\r\n"))
 	return nil
+}
+
+// infoLines returns what clients expect of Redis, and the figures that have a form of their own.
+func (c *conn) infoLines(section string, r *Reading) (lines []string) {
+	switch section {
+	case "Server":
+		_, port, _ := net.SplitHostPort(c.socket.LocalAddr().String())
+		return []string{
+			infoField("redis_version", redisVersion),
+			infoField("throughline_version", r.server.version),
+			"redis_mode:standalone",
+			infoField("os", runtime.GOOS),
+			infoField("arch_bits", strconv.IntSize),
+			infoField("process_id", os.Getpid()),
+			infoField("tcp_port", port),
+		}
+	case "Memory":
+		heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+		metrics.Read(heap)
+		return []string{infoField("used_memory", heap[0].Value.Uint64()), "maxmemory_policy:noeviction"}
+	case "Persistence":
+		return []string{"loading:0"}
+	case "Stats":
+		return []string{infoField("keyspace_hits", r.stats().LocalHits+r.stats().RedisHits), infoField("keyspace_misses", r.stats().Misses)}
+	case "Replication":
+		return []string{"role:master", "connected_slaves:0"}
+	case "Cluster":
+		return []string{"cluster_enabled:0"}
+	case "Throughline":
+		return []string{infoField("redis", r.stats().Redis)}
+	case "Errorstats":
+		for _, s := range errorsFigure.Read(r) {
+			if s.Value > 0 {
+				lines = append(lines, fmt.Sprintf("errorstat_%s:count=%.0f", s.Labels[0], s.Value))
+			}
+		}
+	case "Latencystats":
+		for _, s := range latencyFigure.Read(r) {
+			usec := func(q float64) float64 { return s.Latency.Quantile(q).Seconds() * 1e6 }
+			lines = append(lines, fmt.Sprintf("latency_percentiles_usec_%s:p50=%.3f,p99=%.3f,p99.9=%.3f", s.Labels[0], usec(.5), usec(.99), usec(.999)))
+		}
+	case "Mappings":
+		for i, m := range r.Mappings() {
+			lines = append(lines, fmt.Sprintf("mapping_%d:key=%s,local=%d,redis=%d,database=%d,written=%d",
+				i, escapeInfo(m.Pattern, ",="), m.Local, m.Redis, m.Database, m.Written))
+		}
+	}
+	return lines
+}
+
+func figureLines(section string, r *Reading) (lines []string) {
+	for _, f := range Figures {
+		if f.section != section {
+			continue
+		}
+		for _, s := range f.Read(r) {
+			name := strings.Join(append([]string{cmp.Or(f.field, strings.TrimSuffix(f.Name, "_total"))}, s.Labels...), "_")
+			lines = append(lines, infoField(escapeInfo(name, ":"), strconv.FormatFloat(s.Value, 'f', -1, 64)))
+		}
+	}
+	return lines
+}
+
+// escapeInfo percent-encodes what a client's parser would split text at.
+func escapeInfo(text, separators string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if r == '%' || !unicode.IsPrint(r) || strings.ContainsRune(separators, r) {
+			fmt.Fprint(&b, strings.ReplaceAll(fmt.Sprintf(" % X", string(r)), " ", "%"))
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
 }
 
 // matches reports whether a lower-case name fits a client's glob pattern.

@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	_ "embed"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -18,7 +20,9 @@ import (
 //go:embed demo.sql
 var shopSQL string
 
-// demoTour takes a redis-cli command line and the database's path.
+const demoAdmin = "127.0.0.1:6381"
+
+// demoTour takes a redis-cli command line, the database's path and a pageLine.
 const demoTour = `
 The sample shop is open. In another terminal, try:
 
@@ -32,12 +36,13 @@ The sample shop is open. In another terminal, try:
   %[1]s SET cart:1:2 3
   %[1]s CACHE EXPLAIN user:1
 
-Writes go to the SQLite file %[2]s.
+%[3]sWrites go to the SQLite file %[2]s.
 Ctrl-C closes the shop and removes it.
 `
 
 type demoCmd struct {
 	Listen string `env:"THROUGHLINE_LISTEN" placeholder:"ADDR" help:"Where to listen (default 127.0.0.1:6380)."`
+	Admin  string `env:"THROUGHLINE_ADMIN" placeholder:"ADDR" help:"Where to serve the status page (default 127.0.0.1:6381, or a free port)."`
 	openFlag
 
 	mapping []byte
@@ -53,9 +58,28 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 	if err := createShop(path); err != nil {
 		return fmt.Errorf("creating the sample shop: %w", err)
 	}
+	err = c.serve(ctx, log, path, cmp.Or(c.Admin, demoAdmin))
+	if errors.Is(err, errAdminAddress) && c.Admin == "" {
+		err = c.serve(ctx, log, path, "127.0.0.1:0")
+	}
+	return err
+}
+
+func (c *demoCmd) serve(ctx context.Context, log *slog.Logger, path, admin string) error {
 	return serve(ctx, func() (*schema.Config, error) {
-		return schema.Parse("mapping.yaml", c.mapping, schema.Overrides{Listen: c.Listen, Database: "sqlite:" + path, AllowUnauthenticated: c.override()})
-	}, log, func(addr, _ *net.TCPAddr) { fmt.Printf(demoTour, redisCLI(addr), path) })
+		return schema.Parse("mapping.yaml", c.mapping, schema.Overrides{
+			Listen: c.Listen, Admin: admin, Database: "sqlite:" + path, AllowUnauthenticated: c.override(),
+		})
+	}, log, func(addr, admin *net.TCPAddr) { fmt.Printf(demoTour, redisCLI(addr), path, pageLine(admin)) })
+}
+
+func pageLine(admin *net.TCPAddr) string {
+	if admin == nil {
+		return ""
+	} else if admin.IP.IsUnspecified() {
+		admin = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: admin.Port}
+	}
+	return fmt.Sprintf("The status page is at http://%s/\n", admin)
 }
 
 func createShop(path string) error {

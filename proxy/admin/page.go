@@ -1,0 +1,112 @@
+package admin
+
+import (
+	"cmp"
+	"embed"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/proxy"
+)
+
+//go:embed page
+var files embed.FS
+
+func serveFile(w http.ResponseWriter, v visit) {
+	http.ServeFileFS(w, v.Request, files, "page"+v.URL.Path)
+}
+
+func serveJSON[T any](w http.ResponseWriter, body T) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(body) // only the connection can fail
+}
+
+// listedMappings is how many of the busiest mappings the page shows.
+const listedMappings = 20
+
+// A status is what the page draws. Its maps go by a figure's label, or by "".
+type status struct {
+	Figures  map[string]map[string]float64 `json:"figures"`
+	Latency  map[string][]uint64           `json:"latency"`
+	Bounds   []float64                     `json:"bounds"` // of Latency's buckets, in seconds
+	Mappings []proxy.MappingStats          `json:"mappings"`
+	Others   proxy.MappingStats            `json:"others"` // the sum of those left out
+	Problems map[string]string             `json:"problems"`
+}
+
+func serveStatus(w http.ResponseWriter, v visit) {
+	reading := v.proxy.Reading()
+	s := status{Figures: map[string]map[string]float64{}, Latency: map[string][]uint64{}, Problems: problemsOf(reading.Health())}
+	for _, f := range proxy.ServerFigures {
+		s.Figures[f.Name] = map[string]float64{}
+		for _, sample := range f.Read(reading) {
+			if label := strings.Join(sample.Labels, " "); sample.Latency != nil {
+				s.Latency[label] = sample.Latency.Buckets[:]
+			} else {
+				s.Figures[f.Name][label] = sample.Value
+			}
+		}
+	}
+	for _, bound := range proxy.LatencyBounds {
+		s.Bounds = append(s.Bounds, bound.Seconds())
+	}
+	s.Mappings, s.Others = busiest(reading.Mappings())
+	serveJSON(w, s)
+}
+
+func problemsOf(h backend.Health) map[string]string {
+	problems := map[string]string{}
+	add := func(name string, err error) {
+		if err != nil {
+			problems[name] = err.Error()
+		}
+	}
+	if h.Database != nil {
+		add("database", h.Database.Problem)
+	}
+	for _, s := range h.Servers {
+		add(s.Address, s.Problem)
+	}
+	for _, f := range h.Feeds {
+		add(f.Name, f.Problem)
+	}
+	return problems
+}
+
+func busiest(all []proxy.MappingStats) (listed []proxy.MappingStats, others proxy.MappingStats) {
+	use := func(m proxy.MappingStats) uint64 { return m.Local + m.Redis + m.Database + m.Written }
+	slices.SortStableFunc(all, func(a, b proxy.MappingStats) int { return cmp.Compare(use(b), use(a)) })
+	listed = all[:min(len(all), listedMappings)]
+	for _, m := range all[len(listed):] {
+		others.Local += m.Local
+		others.Redis += m.Redis
+		others.Database += m.Database
+		others.Written += m.Written
+	}
+	return listed, others
+}
+
+type explanation struct {
+	Mapping string  `json:"mapping"`
+	Table   string  `json:"table"`
+	SQL     string  `json:"sql"`
+	Tier    string  `json:"tier"`
+	Age     float64 `json:"age_seconds"`
+}
+
+func serveExplanation(w http.ResponseWriter, v visit) {
+	key := []byte(v.URL.Query().Get("key"))
+	if !proxy.MaySee(v.user, key) {
+		http.Error(w, "this user has no permission to access that key; see the user's keys setting", http.StatusForbidden)
+		return
+	}
+	mapping, e, err := v.proxy.Explain(key)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusNotFound)
+		return
+	}
+	serveJSON(w, explanation{mapping.Pattern, mapping.Table.ID(), e.SQL, e.Tier, e.Age.Seconds()})
+}

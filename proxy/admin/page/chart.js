@@ -1,0 +1,69 @@
+// A line chart of the last minute. A value that is NaN leaves a gap.
+
+import { element } from "./format.js";
+
+const SPAN = 60_000;
+
+function shape(tag, attributes) {
+  const e = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) e.setAttribute(name, value);
+  return e;
+}
+
+function roundUp(n) {
+  const power = 10 ** Math.floor(Math.log10(n));
+  return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= n * 0.999999);
+}
+
+export class Chart {
+  points = [];
+
+  // series has a label for each CSS class. The scale reaches to least or beyond.
+  constructor(id, series, format, least) {
+    Object.assign(this, { series, format, least });
+    const section = document.getElementById(id);
+    this.title = section.querySelector("h2").textContent;
+    this.headline = section.querySelector("strong");
+    this.svg = shape("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img" });
+    this.scale = element("div", "scale");
+    this.legend = element("ul", "legend");
+    const span = element("div", "span", element("span", "", "1 min ago"), element("span", "", "now"));
+    span.ariaHidden = this.scale.ariaHidden = "true";
+    section.append(element("div", "plot", this.scale, this.svg, span), this.legend);
+    this.add(NaN, {});
+  }
+
+  text(value) {
+    return Number.isFinite(value) ? this.format(value) : "–";
+  }
+
+  add(headline, values) {
+    const now = performance.now();
+    this.points = [...this.points.filter((p) => now - p.at <= SPAN), { at: now, values }];
+    const peak = Math.max(0, ...this.points.flatMap((p) => Object.values(p.values)).filter(Number.isFinite));
+    const top = roundUp(Math.max(peak, this.least));
+    const names = Object.keys(this.series);
+
+    this.headline.textContent = this.text(headline);
+    this.svg.ariaLabel = `${this.title} in the last minute, at most ${this.format(peak)}`;
+    this.scale.replaceChildren(...[this.format(top), this.format(top / 2), "0"].map((text) => element("span", "", text)));
+    this.svg.replaceChildren(
+      shape("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
+      ...names.toReversed().flatMap((name) => this.paths(name, now, top)),
+    );
+    this.legend.replaceChildren(...names.map((name) => element("li", name, `${this.series[name]} `, element("b", "", this.text(values[name])))));
+  }
+
+  paths(name, now, top) {
+    if (!this.points.some((p) => p.values[name] > 0) && name !== Object.keys(this.series)[0]) return [];
+    const runs = [[]];
+    for (const { at, values } of this.points) {
+      if (Number.isFinite(values[name])) runs.at(-1).push([100 - (100 * (now - at)) / SPAN, 100 - (100 * values[name]) / top]);
+      else runs.push([]);
+    }
+    return runs.filter((run) => run.length > 0).flatMap((run) => [
+      shape("path", { class: `area ${name}`, d: `M${run[0][0]},100L${run.join("L")}V100Z` }),
+      shape("path", { class: `stroke ${name}`, d: `M${run.join("L")}h0` }),
+    ]);
+  }
+}
