@@ -126,7 +126,7 @@ func (s *Store) outwait(unknown *database.UnknownError, fence *cache.Fence) bool
 func (s *Store) invalidateAgain(names map[string]bool) {
 	for name := range names {
 		if t := s.byID[cache.TableOf(name)]; t != nil && t.InvalidateAgain > 0 {
-			s.evictAt(time.Now().Add(t.InvalidateAgain+evictionTick), t, name) // which rounds down
+			s.evictAt(time.Now().Add(t.InvalidateAgain+evictionTick), name) // which rounds down
 		}
 	}
 }

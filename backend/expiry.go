@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"sync"
 	"time"
 
 	"github.com/throughline/throughline/backend/database"
@@ -77,47 +76,4 @@ func (s *Store) sleep(d time.Duration) bool {
 	case <-time.After(d):
 		return true
 	}
-}
-
-const (
-	evictionTick = 100 * time.Millisecond
-	// maxEvictions bounds the entries that wait; past it, whole tables do.
-	maxEvictions = 1_000_000
-)
-
-// A timetable holds the evictions that are due later.
-type timetable struct {
-	mu    sync.Mutex
-	due   map[int64]map[string]bool // by tick
-	count int
-}
-
-// evictAt drops entries of t from every cache at about this time, if this proxy lives until then.
-func (s *Store) evictAt(at time.Time, t *schema.Table, names ...string) {
-	tt := &s.timetable
-	tt.mu.Lock()
-	defer tt.mu.Unlock()
-	if tt.count >= maxEvictions {
-		names = []string{t.ID()}
-	}
-	at = at.Truncate(evictionTick)
-	tick := at.UnixMilli()
-	if tt.due[tick] == nil {
-		tt.due[tick] = map[string]bool{}
-		time.AfterFunc(time.Until(at), func() {
-			tt.mu.Lock()
-			due := tt.due[tick]
-			delete(tt.due, tick)
-			tt.count -= len(due)
-			tt.mu.Unlock()
-			if s.closing.Err() == nil {
-				_ = s.cache.Evict(keysOf(due)) // the cache makes up for a failure
-			}
-		})
-	}
-	tt.count -= len(tt.due[tick])
-	for _, name := range names {
-		tt.due[tick][name] = true
-	}
-	tt.count += len(tt.due[tick])
 }

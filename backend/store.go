@@ -89,7 +89,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 	store.queue = c.Queue(cmp.Or(o.WriteBehind, schema.DefaultWriteBehind))
 	store.writers, store.flusher = make(chan writer, store.enqueues.Lanes), newFlusher(store)
 	store.cursors, _ = lru.New[uint64, place](maxCursors) // the only error is for a size below 1
-	store.timetable.due = map[int64]map[string]bool{}
+	store.timetable.due, store.timetable.timers = map[int64]map[string]bool{}, map[int64]*time.Timer{}
 	store.closing, store.stop = context.WithCancel(context.Background())
 	for _, t := range s.Tables {
 		store.addTable(t)
@@ -118,17 +118,6 @@ func (s *Store) Close() {
 	s.stop()
 	s.background.Wait()
 	s.cache.Close()
-}
-
-// Overlap is for a Store that takes over from another in the same process. With
-// Redis they are two proxies. On a single node it would not hear of the other's
-// writes, so it caches nothing until end is called.
-func (s *Store) Overlap() (end func()) {
-	if !s.cache.Solo() {
-		return func() {}
-	}
-	fence, _ := s.cache.Raise(keysOf(s.byID), false) // only Redis can fail
-	return func() { _ = fence.Lift() }
 }
 
 func (s *Store) deadline() time.Time { return time.Now().Add(s.timeout) }

@@ -165,7 +165,7 @@ func (tx *Tx) LimitCopy(key schema.Key, at time.Time) error {
 		}
 	}
 	if at.After(tx.now) {
-		tx.store.evictAt(at, t, tx.entryNames(key, row)...)
+		tx.store.evictAt(at, tx.entryNames(key, row)...)
 	} else {
 		tx.Evict(key, row)
 	}

@@ -98,3 +98,31 @@ func TestFeedGoesOnAfterAReload(t *testing.T) {
 		testserver.Eventually(t, "the change shows", func() bool { return c.Reply("GET user:1:name") == name })
 	}
 }
+
+func TestReloadKeepsWhatRedisIsOwed(t *testing.T) {
+	db, server := harness.SQLite(t, shopTables), testserver.StartRedis(t)
+	link := testserver.NewLink(t, server.Addr)
+	p := harness.Serve(t, db.URL, "redis://"+link.Addr, shopMapping)
+	c := p.Client()
+	c.Expect("GET user:1:name", "Ada")
+	link.Cut()
+	c.Expect("SET user:1:name Grace", "OK")
+	harness.Contains(t, p.Reload(shopMapping), "msg=reloaded")
+	link.Restore()
+	testserver.Eventually(t, "the row is cached again", func() bool {
+		c.Expect("GET user:1:name", "Grace")
+		return strings.Contains(c.Reply("CACHE EXPLAIN user:1:name"), "tier:local")
+	})
+}
+
+func TestReloadKeepsEvictionsThatAreDue(t *testing.T) {
+	const file = `mappings: [{key: "name:{id}", table: users, value: name, expires: cache}]`
+	db := harness.SQLite(t, shopTables)
+	p := harness.Serve(t, db.URL, testserver.StartRedis(t).URL, file)
+	c := p.Client()
+	c.Expect("EXPIRE name:1 2", "1")
+	c.Expect("GET name:1", "Ada")
+	db.Run("UPDATE users SET name = 'Grace'")
+	p.Reload(file)
+	testserver.Eventually(t, "the copy expires", func() bool { return c.Reply("GET name:1") == "Grace" })
+}

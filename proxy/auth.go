@@ -33,6 +33,9 @@ func (s *Server) SetUsers(users []schema.User) {
 	}
 	s.users.Store(&r)
 	for _, c := range s.connections() {
+		if name := c.login.name.Load(); name != nil && r[*name] == nil {
+			c.forgetLogin()
+		}
 		if c.subscribed() && c.user() == nil { // it would go on listening
 			c.drop()
 		}
@@ -114,9 +117,13 @@ func (c *conn) authenticate(name, password []byte) error {
 
 // logOut makes the connection a stranger, with small limits and little time.
 func (c *conn) logOut() {
-	wasIn := c.login.name.Swap(nil) != nil
+	c.forgetLogin()
 	c.in.Stranger = c.user() == nil
-	if wasIn {
+}
+
+// forgetLogin may be called by any goroutine.
+func (c *conn) forgetLogin() {
+	if c.login.name.Swap(nil) != nil {
 		c.guard.patience.Reset(c.server.limits.AuthTimeout)
 	}
 }

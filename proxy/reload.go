@@ -39,13 +39,7 @@ func (s *Server) Replace(store *backend.Store, bound *schema.Schema) {
 	s.edition.Store(s.newEdition(old.number+1, store, bound))
 	old.retired.Store(true)
 	old.end()
-	s.invalidateTracked() // any key may mean something else now
-	old.inside.Lock()     // for good
-	s.invalidateTracked() // what was read meanwhile is watched by a store that will close
-}
-
-func (s *Server) invalidateTracked() {
-	for _, c := range s.connections() {
+	for _, c := range s.connections() { // any key may mean something else now
 		c.mu.Lock()
 		t := c.tracker
 		c.mu.Unlock()
@@ -53,6 +47,7 @@ func (s *Server) invalidateTracked() {
 			t.invalidateAll()
 		}
 	}
+	old.inside.Lock() // for good
 }
 
 // SetTLS replaces the certificates for later connections.
@@ -84,6 +79,9 @@ func (c *conn) leave() {
 		defer c.letGo()
 		c.finishRun()
 		c.countHits()
+		if c.tracker != nil && c.retired.Load() { // its last reads may have come after the push of Replace
+			c.tracker.invalidateAll()
+		}
 	}
 }
 

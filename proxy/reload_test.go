@@ -9,9 +9,8 @@ import (
 )
 
 func (f *fixture) reload(mappings string) {
-	old := f.Store()
-	f.Replace(f.open(mappings))
-	old.Close()
+	store, bound := f.open(mappings)
+	store.TakeOver(f.Store(), func() { f.Replace(store, bound) })
 }
 
 func TestReloadChangesWhatKeysMean(t *testing.T) {
@@ -64,6 +63,15 @@ func TestSubscriberGoesWithItsUser(t *testing.T) {
 	}
 }
 
+func TestUserWhoReturnsMustLogInAgain(t *testing.T) {
+	f := start(t, withUsers)
+	w := dial(t, f.addr)
+	w.play("AUTH reader r => +OK")
+	f.SetUsers([]schema.User{{Name: "other", Password: schema.NewPassword("o")}})
+	withUsers(f.Server)
+	w.play("GET s:1 => -NOAUTH…")
+}
+
 func TestReloadPassesABlockedClient(t *testing.T) {
 	f, redis := startWithRedis(t)
 	blocked, direct := dial(t, f.addr), dial(t, redis.Addr)
@@ -82,7 +90,7 @@ func TestTrackingAcrossAReload(t *testing.T) {
 	w.send("GET user:1:name\n")
 	w.expect("$3 Ada")
 	f.reload(mappings)
-	w.expect(">2 $10 invalidate _ >2 $10 invalidate _")
+	w.expect(">2 $10 invalidate _")
 	w.send("GET user:1:name\n")
 	w.expect("$3 Ada")
 	writer.play("SET user:1:name Grace => +OK")

@@ -136,6 +136,10 @@ func TestTopLevelSettings(t *testing.T) {
 	}{
 		{"database: sqlite:shop.db", Overrides{}, Config{Listen: listen, Database: "sqlite:conf/shop.db", LocalCache: size}},
 		{"database: SQLite:///shop.db\nlocal_cache: 0", Overrides{}, Config{Listen: listen, Database: "sqlite:/shop.db"}},
+		{
+			"database: sqlite:/a\nredis: Redis+Sentinel://:p@h1:1,[::1]:2,h3/m", Overrides{},
+			Config{Listen: listen, Database: "sqlite:/a", Redis: "redis+sentinel://:p@h1:1,[::1]:2,h3/m", LocalCache: size},
+		},
 		{"database: ${URL}", Overrides{}, Config{Listen: listen, Database: "postgres:///db?x=${PASSWORD}: [", LocalCache: size}},
 		{
 			"database: postgres://u:${PASSWORD}@h/$${db}\nredis: rediss://:pa$$w$rd@h\nlisten: ${UNSET_HOST:-::1}\nlocal_cache: 1 kib",

@@ -137,8 +137,14 @@ func parseDatabaseURL(text string) (string, error) {
 }
 
 func parseRedisURL(text string) (string, error) {
-	return parseURL(text, "redis://host:6379, redis+sentinel://host1,host2/name or redis+cluster://host1,host2; with rediss for TLS",
+	checked := text
+	if hosts := hostList.FindStringSubmatch(text); hosts != nil && strings.Contains(hosts[2], ",") {
+		checked = hostList.ReplaceAllString(text, "${1}host")
+	}
+	_, err := parseURL(checked, "redis://host:6379, redis+sentinel://host1,host2/name or redis+cluster://host1,host2; with rediss for TLS",
 		"redis", "rediss", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster")
+	scheme, rest, _ := strings.Cut(text, "://")
+	return strings.ToLower(scheme) + "://" + rest, err
 }
 
 // parseURL's errors repeat nothing of text, which may hold a password.

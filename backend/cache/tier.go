@@ -67,7 +67,7 @@ func (t *tier) close() {
 	t.running.Wait()
 	t.deployment.Close()
 	if slices.ContainsFunc(t.remotes, (*remote).inDebt) && t.record == nil {
-		t.log.Warn("stopping with writes that Redis has not heard of; run CACHE FLUSH once it is back")
+		t.log.Warn("closing with writes that Redis has not heard of; unless this is a reload, run CACHE FLUSH once it is back")
 	}
 }
 

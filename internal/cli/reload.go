@@ -77,12 +77,9 @@ func (r *reloader) reload(ctx context.Context) error {
 	if ignored != nil {
 		r.log.Warn("these settings have changed, and keep their values until a restart", "settings", ignored)
 	}
-	old, endOverlap := r.server.Store(), store.Overlap()
 	r.server.SetTLS(secure)
 	r.server.SetUsers(config.Users)
-	r.server.Replace(store, bound)
-	old.Close()
-	endOverlap()
+	store.TakeOver(r.server.Store(), func() { r.server.Replace(store, bound) })
 	if err := preload(ctx, store); err != nil {
 		r.log.Warn("serving without a full preload", "error", err)
 	}

@@ -21,6 +21,8 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 		if err := check(ctx, feed); err != nil {
 			return nil, fmt.Errorf("changes: %s cannot work:\n%w", config.Changes, err)
 		}
+	} else if config.Changes != schema.ChangesOff { // a reload keeps the database, whatever the file says
+		return nil, fmt.Errorf("changes: %s cannot work on the database in use; use triggers", config.Changes)
 	}
 	if bound.WritesBehind() {
 		if err := check(ctx, install.Parts{behind.Applied(db), repair.Part(db)}); err != nil {
