@@ -1,0 +1,182 @@
+// Package draft writes a first mapping file for an existing database. It owns
+// which tables and columns that maps, and under which keys.
+package draft
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/survey"
+	"github.com/throughline/throughline/schema"
+)
+
+// A Draft is a database's tables, sorted into those to map and the rest.
+type Draft struct {
+	dialect database.Dialect
+	tables  []*table
+	omitted []string // "name: why"
+}
+
+// A table is one mapping of whole rows.
+type table struct {
+	name, prefix string
+	key          []*schema.Column
+	columns      []*schema.Column
+	withheld     map[*schema.Column]string // why
+	lookups      []*schema.Index           // further keys to suggest
+	readOnly     string                    // why; empty if it takes writes
+	secretKey    string                    // the column, if the mapping is commented out
+	notes        []string
+}
+
+const secretReason = "looks like a secret"
+
+// Read surveys the database. It fails only if that does not answer.
+func Read(ctx context.Context, db database.DB) (*Draft, error) {
+	server, err := survey.OfServer(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	relations, err := survey.Relations(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	d := &Draft{dialect: db.Dialect()}
+	for _, r := range relations {
+		t, err := consider(ctx, db, r)
+		if errors.Is(err, database.ErrUnavailable) || ctx.Err() != nil {
+			return nil, fmt.Errorf("reading table %s: %w", scalar(r.Name), errors.Join(err, ctx.Err()))
+		} else if err != nil {
+			d.omitted = append(d.omitted, oneLine(scalar(r.Name)+": "+err.Error()))
+			continue
+		}
+		if server.Refusal != "" {
+			t.readOnly = server.Refusal
+		}
+		if t.secretKey != "" {
+			d.omitted = append(d.omitted, fmt.Sprintf("%s: its key %s %s, and keys reach Redis and SCAN; its mapping is commented out",
+				scalar(r.Name), scalar(t.secretKey), secretReason))
+		}
+		d.tables = append(d.tables, t)
+	}
+	return d, nil
+}
+
+// consider returns a relation's mapping, or why it has none.
+func consider(ctx context.Context, db database.DB, r survey.Relation) (*table, error) {
+	if r.Unfit != "" {
+		return nil, errors.New(r.Unfit)
+	}
+	described, err := db.Describe(ctx, r.Name)
+	if _, denied := errors.AsType[*database.RejectedError](err); denied {
+		return nil, fmt.Errorf("this user needs the SELECT privilege on the whole table: %w", err)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case described == nil || described.ID() != r.ID || !spellable(r.Name):
+		return nil, errors.New("a mapping file cannot spell its name; rename it")
+	case described.Primary == nil:
+		return nil, errors.New("it has no primary key, nor a unique index of NOT NULL columns; add one")
+	}
+	access, err := survey.AccessTo(ctx, db, described)
+	if err != nil {
+		return nil, err
+	}
+	if access.NoSchema {
+		return nil, errors.New("this user lacks the USAGE privilege on its schema")
+	} else if !access.Any(survey.Select) {
+		return nil, errors.New("this user lacks the SELECT privilege on it")
+	}
+	var keys []*schema.Index
+	for _, x := range described.Indexes() {
+		if lacking := access.Lacks(survey.Select, x.Columns...); lacking != nil {
+			return nil, fmt.Errorf("this user lacks the SELECT privilege on %s, and the proxy reads every unique column", strings.Join(lacking, ", "))
+		}
+		if fitsPattern(x) && (x == described.Primary || secretIn(x) == nil) {
+			keys = append(keys, x)
+		}
+	}
+	if keys == nil {
+		return nil, errors.New("a key pattern cannot spell the names of its key's columns; rename them")
+	}
+	t := &table{name: r.Name, columns: described.Columns, lookups: keys[1:]}
+	if c := secretIn(described.Primary); c != nil {
+		t.secretKey = c.Name
+	}
+	if t.key, err = arrange(ctx, db, keys[0]); err != nil {
+		return nil, err
+	}
+	t.restrict(keys[0], access)
+	return t, nil
+}
+
+// restrict withholds what must not or cannot be read, and what cannot be written.
+func (t *table) restrict(key *schema.Index, access *survey.Access) {
+	t.withheld = map[*schema.Column]string{}
+	for _, c := range t.columns {
+		switch {
+		case slices.Contains(t.key, c):
+		case looksSecret(c, false):
+			t.withheld[c] = secretReason
+		case !spellable(c.Name):
+			t.withheld[c] = "a mapping file cannot spell this name"
+		case access.Lacks(survey.Select, c) != nil:
+			t.withheld[c] = "this user may not read it"
+		}
+	}
+	t.lookups = slices.DeleteFunc(t.lookups, func(x *schema.Index) bool {
+		return slices.ContainsFunc(x.Columns, func(c *schema.Column) bool { return t.withheld[c] != "" })
+	})
+	exposed := t.exposed()
+	if !access.Any(survey.Update) {
+		t.readOnly = "this user may not update it"
+	} else if lacking := access.Lacks(survey.Update, survey.Changeable(key, exposed)...); lacking != nil {
+		t.readOnly = "this user may not update " + strings.Join(lacking, ", ")
+	}
+	names := database.Names(exposed)
+	if unfilled := slices.DeleteFunc(slices.Clone(access.Required), func(n string) bool { return slices.Contains(names, n) }); len(unfilled) > 0 && t.readOnly == "" {
+		t.notes = append(t.notes, "Rows can be updated but not created, as a new one needs "+strings.Join(unfilled, ", ")+".")
+	}
+	if access.RowSecurity {
+		t.notes = append(t.notes, "Row-level security applies: clients see the rows that the database's user sees.")
+	}
+	for _, c := range t.key[:len(t.key)-1] {
+		if mayHoldColon(c) {
+			t.notes = append(t.notes, fmt.Sprintf("A row with a colon in %s has no key; only the last part can take one.", c.Name))
+		}
+	}
+}
+
+func (t *table) exposed() []*schema.Column {
+	return slices.DeleteFunc(slices.Clone(t.columns), func(c *schema.Column) bool { return t.withheld[c] != "" })
+}
+
+// Mapped returns the number of tables that the file maps.
+func (d *Draft) Mapped() (n int) {
+	for _, t := range d.tables {
+		if t.secretKey == "" {
+			n++
+		}
+	}
+	return n
+}
+
+// Remarks says, a line for each, which tables and columns the file leaves out.
+func (d *Draft) Remarks() (lines []string) {
+	for _, omission := range d.omitted {
+		lines = append(lines, "left out "+omission)
+	}
+	for _, t := range d.tables {
+		for _, c := range t.columns {
+			if why := t.withheld[c]; why != "" && t.secretKey == "" {
+				lines = append(lines, fmt.Sprintf("commented out %s.%s: %s", scalar(t.name), scalar(c.Name), why))
+			}
+		}
+	}
+	return lines
+}

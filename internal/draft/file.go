@@ -1,0 +1,167 @@
+package draft
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+// Settings are what the file says beside its mappings.
+type Settings struct {
+	Database, Redis Address
+	JSONSchema      string // the path of mapping.schema.json; empty if there is none
+}
+
+// An Address is a URL, and the environment variable that holds it, if one does.
+type Address struct{ URL, Variable string }
+
+var password = regexp.MustCompile(`://[^/@]*:[^/]*@|(?i:password)=`)
+
+// Exposed reports whether the file will hold a password.
+func (a Address) Exposed() bool { return a.Variable == "" && password.MatchString(a.URL) }
+
+func (a Address) setting(name string) string {
+	if a.Variable != "" {
+		return fmt.Sprintf("%s: ${%s}\n", name, a.Variable)
+	}
+	line := name + ": " + scalar(a.URL) + "\n"
+	if a.Exposed() {
+		return fmt.Sprintf("# This URL holds a password. Before you share or commit the file, export the URL as\n"+
+			"# %s_URL and write ${%[1]s_URL} in its place.\n%s", strings.ToUpper(name), line)
+	}
+	return line
+}
+
+const heading = `# A Throughline mapping file. Try it with "throughline check --config FILE", and run it
+# with "throughline serve --config FILE". docs/mapping.md describes every setting.
+#
+# SET AND HSET ON THESE KEYS WRITE THE DATABASE. Cache-aside code refills the cache with
+# SET, which here would overwrite the row: give its mappings "read_only: true" first.
+
+`
+
+const options = `
+listen: 127.0.0.1:6380
+
+# Metrics, health checks and a status page:
+# admin: 127.0.0.1:6381
+
+# Writes made with plain SQL are seen after ttl, or at once with a change feed. For
+# that, set this and run "throughline install":
+# changes: %s
+
+# Passwords for clients, which listening beyond loopback needs:
+# users: [{name: app, password: "${APP_PASSWORD}"}]
+
+# Each key is a row: a hash to HGET and HSET, a JSON object to GET and SET. {name...}
+# takes the rest of the key, colons included. A mapping may also have:
+#   on_delete: row    DEL deletes the row; by default it is refused
+#   read_only: true   writes are refused
+#   ttl: 10m          how long a row stays cached
+#   value: COLUMN     in place of columns: the key is a string that holds this column
+mappings:
+`
+
+// File returns the mapping file.
+func (d *Draft) File(s Settings) []byte {
+	var b strings.Builder
+	if s.JSONSchema != "" {
+		b.WriteString("# yaml-language-server: $schema=" + oneLine(s.JSONSchema) + "\n")
+	}
+	b.WriteString(heading + s.Database.setting("database") + "\n")
+	if s.Redis.URL != "" {
+		b.WriteString(s.Redis.setting("redis"))
+	} else {
+		b.WriteString("# Without redis this is a single node. Several proxies must share one:\n# redis: redis://127.0.0.1:6379\n")
+	}
+	feed := "log # or triggers"
+	if d.dialect == database.SQLite {
+		feed = "triggers"
+	}
+	fmt.Fprintf(&b, options, feed)
+	taken := name(d.tables)
+	for i, t := range d.tables {
+		if i > 0 {
+			b.WriteString("\n")
+		}
+		for _, line := range t.lines(taken) {
+			b.WriteString("  " + oneLine(line) + "\n")
+		}
+	}
+	if d.omitted != nil {
+		b.WriteString("\n# Left out:\n#   " + strings.Join(d.omitted, "\n#   ") + "\n")
+	}
+	return []byte(b.String())
+}
+
+// lineWidth is how long a list of columns may be on one line.
+const lineWidth = 100
+
+func (t *table) lines(taken prefixes) (lines []string) {
+	for _, note := range t.notes {
+		lines = append(lines, "# "+note)
+	}
+	mapping := []string{"- key: " + scalar(pattern(t.prefix, t.key)), "  table: " + scalar(t.name)}
+	exposed := "[" + database.List(t.exposed(), ", ", func(_ int, c *schema.Column) string { return scalar(c.Name) }) + "]"
+	if len(t.withheld) == 0 && len(exposed) <= lineWidth {
+		mapping = append(mapping, "  columns: "+exposed)
+	} else {
+		mapping = append(mapping, "  columns:")
+		for _, c := range t.columns {
+			if why := t.withheld[c]; why != "" {
+				mapping = append(mapping, "    # - "+scalar(c.Name)+" # "+why)
+			} else {
+				mapping = append(mapping, "    - "+scalar(c.Name))
+			}
+		}
+	}
+	if t.readOnly != "" {
+		mapping = append(mapping, "  read_only: true # "+t.readOnly)
+	}
+	if t.secretKey != "" {
+		lines = append(lines, "# The key "+scalar(t.secretKey)+" "+secretReason+". It would be stored in Redis, and SCAN would list it.")
+		for _, line := range mapping {
+			lines = append(lines, "# "+line)
+		}
+		return lines
+	}
+	lines = append(lines, mapping...)
+	shown := "columns: " + exposed
+	if len(t.key) == 1 {
+		shown = "value: " + scalar(t.key[0].Name)
+	}
+	for _, x := range t.lookups {
+		prefix := taken.take(t.prefix + "_by_" + strings.Join(database.Names(x.Columns), "_"))
+		lines = append(lines, fmt.Sprintf("# - {key: %s, table: %s, %s, read_only: true}", scalar(pattern(prefix, x.Columns)), scalar(t.name), shown))
+	}
+	return lines
+}
+
+var (
+	plain    = regexp.MustCompile(`^[A-Za-z_][\w.]*$`)
+	keyword  = regexp.MustCompile(`^(?i:null|true|false|yes|no|on|off|y|n)$`)
+	variable = regexp.MustCompile(`\$\{\s*[A-Za-z_]\w*\s*(:-[^}]*)?\}`)
+)
+
+// scalar spells text so that neither YAML nor the expansion of ${VAR} changes it.
+func scalar(text string) string {
+	if plain.MatchString(text) && !keyword.MatchString(text) {
+		return text
+	}
+	return strconv.Quote(variable.ReplaceAllString(text, "$$$0")) // Go's escapes are also YAML's
+}
+
+// oneLine keeps a name inside its comment.
+func oneLine(text string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
