@@ -2,8 +2,8 @@ package survey
 
 import (
 	"context"
-	"errors"
 	"slices"
+	"strings"
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
@@ -88,10 +88,8 @@ func AccessTo(ctx context.Context, db database.DB, t *schema.Table) (*Access, er
 		err = a.askPostgres(ctx, db, t)
 	case database.MySQL: // whose catalog leaves out what comes through roles
 		_, err = db.Query(ctx, "EXPLAIN DELETE FROM "+Quoted(d, t)+" WHERE 0")
-		if _, denied := errors.AsType[*database.RejectedError](err); denied {
-			a.Delete = false
-		}
-		err = ctx.Err() // a read-only server will not say
+		a.Delete = err == nil || !strings.Contains(err.Error(), "denied")
+		err = ctx.Err() // a server that takes no writes will not say
 	}
 	return a, err
 }

@@ -1,5 +1,88 @@
 package cli
 
-type checkCmd struct{}
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
 
-func (checkCmd) Run() error { return nil }
+	"github.com/throughline/throughline/backend/database/replicas"
+	"github.com/throughline/throughline/internal/checkup"
+	"github.com/throughline/throughline/schema"
+)
+
+type checkCmd struct{ configFlags }
+
+func (c *checkCmd) Run(ctx context.Context) error {
+	data, err := os.ReadFile(c.Config)
+	if err != nil {
+		return fmt.Errorf("reading the mapping file: %w", err)
+	}
+	var r checkup.Report
+	file := r.Read(c.Config, data, schema.Overrides{
+		Listen: c.Listen, Admin: c.Admin, Database: c.Database, Redis: c.Redis, LocalCache: c.LocalCache, AllowUnauthenticated: c.override(),
+	})
+	if config := file.Config; config != nil {
+		var (
+			redis  checkup.Redis
+			broker checkup.Report
+			asking sync.WaitGroup
+		)
+		asking.Go(func() { redis = checkup.AskRedis(ctx, config.Redis) })
+		asking.Go(func() { broker.Broker(ctx, config.Broker) })
+		checkListening(&r, file)
+		bound := checkDatabase(ctx, &r, file)
+		asking.Wait()
+		r.Redis(redis, config, bound)
+		r.Include(broker)
+	}
+	if ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
+	fmt.Print(r.Findings())
+	if r.Failed() {
+		return fmt.Errorf("%s: %s", c.Config, r.Summary())
+	}
+	fmt.Printf("%s: %s\n", c.Config, r.Summary())
+	return nil
+}
+
+func checkListening(r *checkup.Report, file *checkup.File) {
+	_, err := loadTLS(file.Config.TLS)
+	r.Error("", err)
+	if _, err := listenAddress(file.Config); err != nil && file.Has("users", "allow_unauthenticated") {
+		r.Error("listen", err)
+	} else if file.Has("listen") {
+		r.Listen(file.Config)
+	}
+}
+
+// checkDatabase returns the mappings that are sound.
+func checkDatabase(ctx context.Context, r *checkup.Report, file *checkup.File) *schema.Schema {
+	if !file.Has("database") {
+		return &schema.Schema{}
+	}
+	config, quiet := *file.Config, slog.New(slog.DiscardHandler)
+	opening, cancel := context.WithTimeout(ctx, checkup.AnswerLimit)
+	defer cancel()
+	db, err := openServers(opening, &config, quiet)
+	if err != nil {
+		r.Error("database", fmt.Errorf("%w; start it, or correct the URL, and then check again for its tables", err))
+		return &schema.Schema{}
+	}
+	defer db.Close()
+	ctx, cancel = context.WithTimeout(ctx, catalogLimit)
+	defer cancel()
+	bound := r.Bind(ctx, file, db)
+	r.Tables(ctx, db, bound)
+	if file.Has("changes", "broker") {
+		r.Unseen(ctx, db, &config, bound)
+	}
+	checkParts(ctx, r, &config, db, bound, quiet)
+	if set, ok := db.(*replicas.Set); ok {
+		r.Warn("replicas", set.Check(ctx))
+	}
+	return bound
+}

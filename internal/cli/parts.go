@@ -12,12 +12,14 @@ import (
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/changes/binlog"
+	"github.com/throughline/throughline/backend/changes/broker"
 	"github.com/throughline/throughline/backend/changes/pglog"
 	"github.com/throughline/throughline/backend/changes/triggers"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/epoch"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/backend/repair"
+	"github.com/throughline/throughline/internal/checkup"
 	"github.com/throughline/throughline/internal/topology"
 	"github.com/throughline/throughline/schema"
 )
@@ -84,4 +86,42 @@ func openRecord(ctx context.Context, config *schema.Config, db database.DB, boun
 		return nil, fmt.Errorf("consistency: strong and write: behind need the epoch record on Sentinel or Cluster, where a deposed master goes on answering: %w", err)
 	}
 	return nil, nil
+}
+
+// checkParts reports all that openStore would refuse, and what it would do without.
+func checkParts(ctx context.Context, r *checkup.Report, config *schema.Config, db database.DB, bound *schema.Schema, log *slog.Logger) {
+	for _, kind := range []schema.Changes{schema.ChangesLog, schema.ChangesTriggers} {
+		switch f := newFeed(db, config.Database, bound.Tables, log, kind); {
+		case f == nil:
+		case kind == config.Changes:
+			r.Error("changes", f.Check(ctx))
+		case kind == schema.ChangesLog && db.Dialect() == database.MySQL: // it keeps nothing
+		default:
+			if left, _ := f.Uninstall(ctx); len(left) > 0 { // a failure here stops nothing
+				r.Warn("changes", fmt.Errorf("the %s feed is installed, and grows unless some proxy follows it; set changes: %[1]s, or run `throughline uninstall`", kind))
+			}
+		}
+	}
+	helpers := repair.Part(db)
+	if bound.WritesBehind() {
+		helpers = append(helpers, behind.Applied(db))
+		r.Error("write: behind", helpers.Check(ctx))
+	}
+	if config.Broker.URL != "" {
+		r.Error("broker", repair.Part(db).Check(ctx))
+		_, err := broker.New(config.Broker, db, bound.Tables, nil, log)
+		r.Error("broker", err)
+	}
+	repairs, err := openRepairs(ctx, db)
+	if r.Error("", err); err == nil && repairs == nil && config.Redis != "" && !bound.WritesBehind() && config.Broker.URL == "" {
+		r.Warn("repair queue", fmt.Errorf("it is not installed, so an invalidation that misses Redis is lost if its proxy dies; %w", install.ErrMissing))
+	}
+	if deployment, err := topology.Parse(config.Redis); err == nil {
+		helpers = append(helpers, epoch.Table(db))
+		record, err := openRecord(ctx, config, db, bound)
+		if r.Error("epoch record", err); err == nil && record == nil && deployment.Kind != topology.Single {
+			r.Warn("epoch record", fmt.Errorf("it is not installed, so a proxy that still reaches a deposed master may serve old rows; %w", install.ErrMissing))
+		}
+	}
+	r.Helpers(ctx, db, helpers...)
 }

@@ -20,7 +20,7 @@ type Settings struct {
 // An Address is a URL, and the environment variable that holds it, if one does.
 type Address struct{ URL, Variable string }
 
-var password = regexp.MustCompile(`://[^/@]*:[^/]*@|(?i:password)=`)
+var password = regexp.MustCompile(`://[^/@:]*:[^/]+@|(?i:password)=`)
 
 // Exposed reports whether the file will hold a password.
 func (a Address) Exposed() bool { return a.Variable == "" && password.MatchString(a.URL) }

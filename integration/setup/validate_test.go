@@ -1,0 +1,5 @@
+package setup_test
+
+import "testing"
+
+func validate(t *testing.T, file string) {}

@@ -1,0 +1,164 @@
+package checkup
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/install"
+	"github.com/throughline/throughline/backend/survey"
+	"github.com/throughline/throughline/schema"
+)
+
+// An account is the database's user.
+type account struct {
+	db      database.DB
+	grantee string
+}
+
+func accountOf(ctx context.Context, db database.DB) (a account, err error) {
+	if a.db = db; db.Dialect() != database.SQLite {
+		a.grantee, err = install.Grantee(ctx, db)
+	}
+	return a, err
+}
+
+func (a account) grant(privileges string, t *schema.Table) string {
+	return fmt.Sprintf("GRANT %s ON %s TO %s;", privileges, survey.Quoted(a.db.Dialect(), t), a.grantee)
+}
+
+// grantOn names the columns if the user has the privilege on others.
+func (a account) grantOn(access *survey.Access, p survey.Privilege, columns []string, t *schema.Table) string {
+	if !access.Any(p) || columns == nil {
+		return a.grant(string(p), t)
+	}
+	return a.grant(fmt.Sprintf("%s (%s)", p, quoteAll(a.db.Dialect(), columns)), t)
+}
+
+func writes(m *schema.Mapping) bool { return !m.ReadOnly }
+
+// Tables reports what the database would refuse of the mappings' reads and writes.
+func (r *Report) Tables(ctx context.Context, db database.DB, bound *schema.Schema) {
+	server, err := survey.OfServer(ctx, db)
+	r.Error("database", err)
+	if server.Refusal != "" && slices.ContainsFunc(bound.Mappings, writes) {
+		r.errorf("database", "%s, and the file allows writes; make every mapping read_only: true, or %s", server.Refusal, server.Fix)
+	} else if server.Standby {
+		r.warnf("database", "%s, whose rows may be old; %s", server.Refusal, server.Fix)
+	}
+	me, err := accountOf(ctx, db)
+	if err != nil {
+		r.Error("database", err)
+		return
+	}
+	var unusable, unmovable []string
+	for _, t := range bound.Tables {
+		access, err := survey.AccessTo(ctx, db, t)
+		if err != nil {
+			r.Error("database", err)
+			continue
+		}
+		r.reads(ctx, me, t, access)
+		for _, m := range t.Mappings {
+			if writes(m) {
+				r.writes(me, m, access)
+			}
+		}
+		for _, s := range access.Sequences {
+			switch {
+			case !slices.ContainsFunc(t.Mappings, writes) || !access.Any(survey.Insert):
+			case s.Usable:
+				unmovable = append(unmovable, s.Name)
+			default:
+				unusable = append(unusable, s.Name)
+			}
+		}
+	}
+	if unusable != nil {
+		r.warnf("sequences", "a write that creates a row fails, as it must move the sequence past its id; run: GRANT USAGE, UPDATE ON SEQUENCE %s TO %s;",
+			strings.Join(unusable, ", "), me.grantee)
+	}
+	if unmovable != nil {
+		r.warnf("sequences", "a write that creates a row fails if its id is over 1,000 ahead of the sequence; run: GRANT UPDATE ON SEQUENCE %s TO %s;",
+			strings.Join(unmovable, ", "), me.grantee)
+	}
+}
+
+func (r *Report) reads(ctx context.Context, me account, t *schema.Table, access *survey.Access) {
+	subject, d := "table "+t.ID(), me.db.Dialect()
+	if access.NoSchema {
+		r.errorf(subject, "this user may not use its schema; run: GRANT USAGE ON SCHEMA %s TO %s;", d.Quote(t.Namespace), me.grantee)
+	}
+	if lacking := access.Lacks(survey.Select, t.Columns...); lacking != nil {
+		r.errorf(subject, "this user may not read %s; run: %s", strings.Join(lacking, ", "), me.grantOn(access, survey.Select, lacking, t))
+	} else if t.Preload.Where != "" && !access.NoSchema {
+		if _, err := me.db.List(ctx, database.Page{Index: t.Primary, Where: t.Preload.Where}); err != nil { // a page of no rows
+			r.errorf(subject, "the database refuses preload's where: %v; correct the condition", err)
+		}
+	}
+	if access.RowSecurity {
+		r.warnf(subject, "row-level security applies, so rows that its policies hide from this user read as absent, and all clients see the same rows; "+
+			"if that is not meant, run: CREATE POLICY throughline ON %s TO %s USING (true);", survey.Quoted(d, t), me.grantee)
+	}
+}
+
+func (r *Report) writes(me account, m *schema.Mapping, access *survey.Access) {
+	subject, t := fmt.Sprintf("key %q", m.Pattern), m.Table
+	if access.View {
+		r.errorf(subject, "%s is a materialized view, which takes no writes; add read_only: true", t.ID())
+		return
+	}
+	changed, given := survey.Changeable(m.Index, m.Columns), slices.Concat(m.Index.Columns, m.Columns)
+	if m.Expires == schema.ExpiresColumn {
+		changed, given = append(changed, t.Expiry), append(given, t.Expiry)
+	}
+	if m.OnDelete == schema.DeleteRow && !access.Delete {
+		r.errorf(subject, "on_delete: row needs the DELETE privilege on %s; remove it, or run: %s", t.ID(), me.grant("DELETE", t))
+	}
+	unupdated, uninserted := access.Lacks(survey.Update, changed...), access.Lacks(survey.Insert, given...)
+	unfilled := slices.DeleteFunc(slices.Clone(access.Required), func(name string) bool { return slices.Contains(database.Names(given), name) })
+	switch {
+	case !access.Any(survey.Update) && !access.Any(survey.Insert):
+		r.errorf(subject, "this user may not write %s; add read_only: true, or run: %s", t.ID(), me.grant("INSERT, UPDATE", t))
+		return
+	case !access.Any(survey.Update): // which locking a row takes too
+		r.errorf(subject, "this user may not update %s; add read_only: true, or run: %s", t.ID(), me.grant("UPDATE", t))
+	case unupdated != nil:
+		r.errorf(subject, "this user may not update %s in %s; add read_only: true, or run: %s",
+			strings.Join(unupdated, ", "), t.ID(), me.grantOn(access, survey.Update, unupdated, t))
+	}
+	if uninserted != nil {
+		r.warnf(subject, "this user may not insert its columns into %s, so a write to an absent row fails; to allow that, run: %s",
+			t.ID(), me.grantOn(access, survey.Insert, uninserted, t))
+	} else if len(unfilled) > 0 {
+		r.warnf(subject, "a write to an absent row fails, as the key cannot fill %s of %s (NOT NULL, no default); to allow that, expose each or give it a default",
+			strings.Join(unfilled, ", "), t.ID())
+	}
+}
+
+// Helpers reports those of Throughline's own tables that are installed, and that the user may not use.
+func (r *Report) Helpers(ctx context.Context, db database.DB, helpers ...install.Part) {
+	me, err := accountOf(ctx, db)
+	if err != nil {
+		r.Error("database", err)
+		return
+	}
+	for _, part := range helpers {
+		helper, ok := part.(install.Table)
+		if !ok {
+			continue
+		}
+		t, _ := helper.Describe(ctx) // its Check says what is wrong
+		if t == nil {
+			continue
+		}
+		access, err := survey.AccessTo(ctx, db, t)
+		if err != nil {
+			r.Error("database", err)
+		} else if !access.Any(survey.Select) || !access.Any(survey.Insert) || !access.Any(survey.Update) || helper.Holds != "" && !access.Delete {
+			r.errorf("table "+t.Name, "it is installed, and this user may not use it; run: %s", me.grant("SELECT, INSERT, UPDATE, DELETE", t))
+		}
+	}
+}
