@@ -11,6 +11,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"go.yaml.in/yaml/v3"
+
 	"github.com/throughline/throughline/integration/harness"
 	"github.com/throughline/throughline/internal/testserver"
 )
@@ -26,6 +29,16 @@ func initialize(t *testing.T, cmd *exec.Cmd) (file, remarks string) {
 		t.Fatalf("init: %v\n%s", err, &stderr)
 	}
 	return stdout.String(), stderr.String()
+}
+
+// validate holds a mapping file against the JSON Schema.
+func validate(t *testing.T, file string) {
+	t.Helper()
+	compiled, err := jsonschema.NewCompiler().Compile("../../mapping.schema.json")
+	harness.Check(t, err)
+	var value any
+	harness.Check(t, yaml.Unmarshal([]byte(file), &value))
+	harness.Check(t, compiled.Validate(value))
 }
 
 func freeAddr(t *testing.T) string { return fmt.Sprint("127.0.0.1:", testserver.FreePort(t)) }

@@ -33,7 +33,7 @@ type File struct {
 type block struct {
 	line       int
 	setting    string // empty for a mapping
-	key, table string
+	key, table string // key is empty unless it names one row
 }
 
 // These stand in for the two settings that a file cannot lack.
@@ -65,9 +65,15 @@ func blocksOf(data []byte) (blocks []block) {
 			continue
 		}
 		for _, item := range pair[1].Content {
-			var names struct{ Key, Table string }
-			_ = item.Decode(&names) // Parse says what is wrong with them
-			blocks = append(blocks, block{line: item.Line, key: names.Key, table: names.Table})
+			var m struct {
+				Key, Table, List, Set, Query string
+				SortedSet                    string `yaml:"sorted_set"`
+			}
+			_ = item.Decode(&m) // Parse says what is wrong with it
+			if m.List+m.Set+m.SortedSet+m.Query != "" {
+				m.Key = ""
+			}
+			blocks = append(blocks, block{line: item.Line, key: m.Key, table: m.Table})
 		}
 	}
 	return blocks
@@ -153,7 +159,7 @@ var placeholder = regexp.MustCompile(`\{\s*([^{}]*?)\s*(?:\.\.\.)?\s*\}`)
 // statementFor returns the SQL that mends a message about a missing key, as its last clause.
 func (f *File) statementFor(ctx context.Context, db database.DB, message string) string {
 	i, primary := f.blockOf(message), strings.Contains(message, "has no primary key")
-	if i < 0 || !primary && !strings.Contains(message, "create a unique index") {
+	if i < 0 || f.blocks[i].key == "" || !primary && !strings.Contains(message, "create a unique index") {
 		return ""
 	}
 	t, _ := db.Describe(ctx, f.blocks[i].table) // the message can do without
