@@ -195,7 +195,7 @@ var ServerFigures = []Figure{
 	figure("misses_total", "Cache entries found in neither.", func(r *Reading) uint64 { return r.stats().Misses }),
 
 	figure("database_queries_total", "Queries that loaded rows.", func(r *Reading) uint64 { return r.stats().Queries }).inInfo("Throughline", "queries"),
-	figure("database_writes_total", "Writes made.", func(r *Reading) uint64 { return r.stats().Writes }).inInfo("Throughline", "writes"),
+	figure("database_writes_total", "Writes committed or queued.", func(r *Reading) uint64 { return r.stats().Writes }).inInfo("Throughline", "writes"),
 	figure("database_commits_total", "Commits, which writes share.", func(r *Reading) uint64 { return r.stats().Commits }).inInfo("Throughline", "commits"),
 	figureOf(ofDatabase, "database_up", "1 if the primary answers a query within 2 s.", func(c *backend.Contact) int { return oneIf(c.Problem == nil) }),
 	figureOf(ofDatabaseTrip, "database_round_trip_seconds", "How long that query took.", roundTrip),

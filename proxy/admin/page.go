@@ -5,6 +5,7 @@ import (
 	"embed"
 	"encoding/json"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 
@@ -16,7 +17,7 @@ import (
 var files embed.FS
 
 func serveFile(w http.ResponseWriter, v visit) {
-	http.ServeFileFS(w, v.Request, files, "page"+v.URL.Path)
+	http.ServeFileFS(w, v.Request, files, path.Join("page", v.URL.Path))
 }
 
 func serveJSON[T any](w http.ResponseWriter, body T) {

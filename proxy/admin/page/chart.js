@@ -15,12 +15,26 @@ function roundUp(n) {
   return power * [1, 2, 3, 4, 6, 8, 10].find((step) => step * power >= n * 0.999999);
 }
 
+// A scale takes the highest value, and gives its ticks from the top and each value's height.
+export const linear = (least) => (peak) => {
+  const top = roundUp(Math.max(peak, least));
+  return { ticks: [top, top / 2, 0], height: (value) => value / top };
+};
+
+export const logarithmic = (floor) => (peak) => {
+  const decades = 2 * Math.max(Math.ceil(Math.log10(peak / floor) / 2), 1);
+  return {
+    ticks: [decades, decades / 2, 0].map((n) => floor * 10 ** n),
+    height: (value) => Math.max(Math.log10(value / floor), 0) / decades,
+  };
+};
+
 export class Chart {
   points = [];
 
-  // series has a label for each CSS class. The scale reaches to least or beyond.
-  constructor(id, series, format, least) {
-    Object.assign(this, { series, format, least });
+  // series has a label for each CSS class. The first is the main one.
+  constructor(id, series, format, scaleFor) {
+    Object.assign(this, { series, format, scaleFor });
     const section = document.getElementById(id);
     this.title = section.querySelector("h2").textContent;
     this.headline = section.querySelector("strong");
@@ -41,28 +55,28 @@ export class Chart {
     const now = performance.now();
     this.points = [...this.points.filter((p) => now - p.at <= SPAN), { at: now, values }];
     const peak = Math.max(0, ...this.points.flatMap((p) => Object.values(p.values)).filter(Number.isFinite));
-    const top = roundUp(Math.max(peak, this.least));
+    const { ticks, height } = this.scaleFor(peak);
     const names = Object.keys(this.series);
 
     this.headline.textContent = this.text(headline);
     this.svg.ariaLabel = `${this.title} in the last minute, at most ${this.format(peak)}`;
-    this.scale.replaceChildren(...[this.format(top), this.format(top / 2), "0"].map((text) => element("span", "", text)));
+    this.scale.replaceChildren(...ticks.map((tick) => element("span", "", this.format(tick))));
     this.svg.replaceChildren(
       shape("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
-      ...names.toReversed().flatMap((name) => this.paths(name, now, top)),
+      ...names.toReversed().flatMap((name) => this.paths(name, name === names[0], now, height)),
     );
     this.legend.replaceChildren(...names.map((name) => element("li", name, `${this.series[name]} `, element("b", "", this.text(values[name])))));
   }
 
-  paths(name, now, top) {
-    if (!this.points.some((p) => p.values[name] > 0) && name !== Object.keys(this.series)[0]) return [];
+  paths(name, main, now, height) {
+    if (!main && !this.points.some((p) => p.values[name] > 0)) return [];
     const runs = [[]];
     for (const { at, values } of this.points) {
-      if (Number.isFinite(values[name])) runs.at(-1).push([100 - (100 * (now - at)) / SPAN, 100 - (100 * values[name]) / top]);
+      if (Number.isFinite(values[name])) runs.at(-1).push([100 - (100 * (now - at)) / SPAN, 100 - 100 * height(values[name])]);
       else runs.push([]);
     }
     return runs.filter((run) => run.length > 0).flatMap((run) => [
-      shape("path", { class: `area ${name}`, d: `M${run[0][0]},100L${run.join("L")}V100Z` }),
+      ...(main ? [shape("path", { class: `area ${name}`, d: `M${run[0][0]},100L${run.join("L")}V100Z` })] : []),
       shape("path", { class: `stroke ${name}`, d: `M${run.join("L")}h0` }),
     ]);
   }

@@ -7,7 +7,7 @@ const SLOW_FEED = 30;
 const SLOW_QUEUE = 60;
 
 export function dependencies({ figures: f, problems }) {
-  return [database(f, problems), ...replicas(f, problems), redis(f), ...feeds(f, problems), mappingFile(f)];
+  return [database(f, problems), ...replicas(f, problems), redis(f), localTier(f), ...feeds(f, problems), mappingFile(f)];
 }
 
 function database(f, problems) {
@@ -29,10 +29,15 @@ function replicas(f, problems) {
 function redis(f) {
   const up = f.redis_up[""];
   const trip = f.redis_round_trip_seconds[""];
-  if (up === undefined) return ["Redis", "off", "Not used", `A single node, with ${bytes(f.local_bytes[""])} cached in memory`];
+  if (up === undefined) return ["Redis", "off", "Not used", "This is a single node"];
   if (!up) return ["Redis", "bad", "Down", "Reads go to the database"];
   if (f.redis_paused[""]) return ["Redis", "warn", "Paused", "Waiting for the epoch record"];
-  return ["Redis", "good", "Up", `${trip === undefined ? "Connected" : `${duration(trip)} round trip`} · ${bytes(f.local_bytes[""])} in the local tier`];
+  return ["Redis", "good", "Up", trip === undefined ? "Connected" : `${duration(trip)} round trip`];
+}
+
+function localTier(f) {
+  const size = f.local_bytes[""];
+  return ["Local tier", ...(size > 0 ? ["good", "In use"] : ["off", "Empty"]), `${bytes(size)} in this process`];
 }
 
 function feeds(f, problems) {

@@ -1,6 +1,6 @@
 // Asks the proxy for its figures each second while the page is in view, and draws them.
 
-import { Chart } from "./chart.js";
+import { Chart, linear, logarithmic } from "./chart.js";
 import { dependencies, queues } from "./checks.js";
 import { count, duration, element, percent, plural } from "./format.js";
 
@@ -12,9 +12,9 @@ const byId = (id) => document.getElementById(id);
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 
 const charts = {
-  throughput: new Chart("throughput", { reads: "Reads", writes: "Writes", passthrough: "Passed on", errors: "Errors" }, count, 10),
-  ratio: new Chart("ratio", { local: "Local", redis: "Redis", database: "Database" }, percent, 1),
-  latency: new Chart("latency", { reads: "Reads p99", writes: "Writes p99" }, duration, 1e-4),
+  throughput: new Chart("throughput", { reads: "Reads", writes: "Writes", passthrough: "Passed on", errors: "Errors" }, count, linear(10)),
+  ratio: new Chart("ratio", { local: "Local", redis: "Redis", database: "Database" }, percent, linear(1)),
+  latency: new Chart("latency", { reads: "Reads p99", median: "Reads p50", writes: "Writes p99" }, duration, logarithmic(1e-5)),
 };
 
 async function get(path) {
@@ -59,8 +59,8 @@ function drawCharts(now, before) {
   const reads = local + redis + database;
   charts.ratio.add((local + redis) / reads, { local: local / reads, redis: redis / reads, database: database / reads });
 
-  const p99 = (kind) => quantile(0.99, now.latency[kind].map((_, i) => grown((s) => s.latency[kind][i])), now.bounds);
-  charts.latency.add(p99("read"), { reads: p99("read"), writes: p99("write") });
+  const within = (q, kind) => quantile(q, now.latency[kind].map((_, i) => grown((s) => s.latency[kind][i])), now.bounds);
+  charts.latency.add(within(0.99, "read"), { reads: within(0.99, "read"), median: within(0.5, "read"), writes: within(0.99, "write") });
 }
 
 // update keeps the nodes that are unchanged, and with them a selection or a screen reader's place.
