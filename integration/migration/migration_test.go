@@ -45,7 +45,8 @@ func TestGuide(t *testing.T) {
 			before.expect(p.Addr, "get 2", "Alan") // its refill is refused
 			client.Refused(`SET user:2 {"name":"refilled"} EX 600`, "read_only")
 			client.Refused("DEL user:2 unmapped", "")
-			db.Expect("SELECT name FROM users WHERE id = 2", "Alan")
+			client.Reply("DEL user:2")
+			client.Expect("HGET user:2 name", "Alan")
 
 			t.Log("step 2")
 			harness.Install(t, "", "", following)
