@@ -1,6 +1,7 @@
 package release
 
 import (
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -77,6 +78,13 @@ func TestCompose(t *testing.T) {
 	harness.Succeed(t, command("proxy", "check"))
 	p := harness.Start(t, command("proxy", file.Services["proxy"].Command...))
 	harness.Succeed(t, command("proxy", "healthcheck"))
+
+	page, err := http.Get("http://default:throughline@" + admin + "/")
+	harness.Check(t, err)
+	page.Body.Close()
+	if page.StatusCode != http.StatusOK {
+		t.Errorf("the status page gave %s", page.Status)
+	}
 
 	harness.Contains(t, p.Client().Reply("GET user:1"), "NOAUTH")
 	client := p.ClientWith(redis.Options{Password: "throughline", MaxRetries: -1})
