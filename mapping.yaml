@@ -51,3 +51,29 @@ mappings:
     table: cart_items
     value: quantity
     on_delete: row
+
+  # Many rows: a set for SMEMBERS and SISMEMBER. Write it through the keys above.
+  - key: "cart:{user_id}"
+    table: cart_items
+    set: product_id
+
+  # A list for LRANGE, LLEN and LINDEX.
+  - key: "playlist:{playlist}"
+    table: tracks
+    list: title
+    order_by: position
+
+  # HSET track:3 playlist 1 moves a track, and both lists show it at once.
+  - key: "track:{id}"
+    table: tracks
+    on_delete: row
+
+  # A join: GET gives a JSON array, and LRANGE its objects.
+  - key: "user:{id}:cart"
+    query: >
+      SELECT p.name, p.price, c.quantity
+      FROM cart_items c JOIN products p ON p.id = c.product_id
+      WHERE c.user_id = :id ORDER BY p.id
+    depends_on:
+      - cart_items: user_id # the column that holds {id}
+      - products # any change of this table

@@ -21,7 +21,7 @@ func canAssume(w *Write) bool {
 func overwritable(key schema.Key) bool {
 	m := key.Mapping
 	return key.Err == nil && m.Index == m.Table.Primary && m.Index.Exact() && m.Table.Expiry == nil &&
-		m.Value != nil && m.Value.Bounds == schema.Bounds{}
+		m.Value != nil && m.Value.Bounds == schema.Bounds{} && m.Table.Groups == nil
 }
 
 // assume takes the place of lock.

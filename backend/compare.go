@@ -22,16 +22,17 @@ const damaged = "the entry is damaged"
 // A verdict is an entry and how it compares with the database.
 type verdict struct {
 	cache.Stored
-	index   *index     // nil if the name is of no known row or alias
-	key     schema.Row // in index; empty if the entry does not tell
-	problem string     // empty if it is right
+	index   *index           // nil if the name is of no known row or alias
+	columns []*schema.Column // of key
+	key     schema.Row       // in index or in a collection; empty if the entry does not tell
+	problem string           // empty if it is right
 }
 
 func (v *verdict) finding() Finding {
 	table := cache.TableOf(v.Name)
 	f := Finding{Table: table, Key: fmt.Sprintf("entry %q", v.Name[len(cache.Prefix(table)):]), Problem: v.problem}
 	if v.key != "" {
-		f.Key = database.List(v.index.Columns, ", ", func(i int, c *schema.Column) string {
+		f.Key = database.List(v.columns, ", ", func(i int, c *schema.Column) string {
 			return fmt.Sprintf("%s=%q", c.Name, v.key.At(i).Text)
 		})
 	}
@@ -49,11 +50,18 @@ func (s *Store) compare(ctx context.Context, names []string) ([]*verdict, error)
 	for i, e := range stored {
 		v := &verdict{Stored: e}
 		verdicts[i] = v
-		isRow := s.identify(v)
+		isRow, c := s.identify(v), s.collectionOf(v.Name)
+		if v.index != nil {
+			v.columns = v.index.Columns
+		}
 		switch a := alias(v.Value); {
 		case v.Condition == cache.Damaged:
 			v.problem = damaged
 		case v.Condition != cache.Served:
+		case c != nil:
+			if err := c.compare(ctx, v); err != nil {
+				return nil, err
+			}
 		case v.index == nil: // a version, which no row decides
 			v.Condition = cache.Idle
 		case isRow:

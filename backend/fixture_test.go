@@ -204,6 +204,9 @@ func (n *node) get(text string) (string, error) {
 		}
 		row = r.Row
 	}
+	if isCollection(key) {
+		return spelled(row), nil
+	}
 	if v := row.At(key.Mapping.Value.Pos); v.Valid {
 		return v.Text, nil
 	}

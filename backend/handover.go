@@ -15,6 +15,7 @@ func (s *Store) TakeOver(old *Store, swap func()) {
 	}
 	swap()
 	old.Close()
+	s.outdateNewGroups(old)
 	s.cache.Inherit(old.cache)
 	for _, tick := range old.timetable.ticks() {
 		s.evictAt(time.UnixMilli(tick), old.timetable.take(tick)...)

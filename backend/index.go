@@ -49,6 +49,7 @@ func (s *Store) addTable(t *schema.Table) {
 		keptIn = cached
 	}
 	addIndexes(s.indexes, s, t)
+	s.addGroups(t, cached)
 	for _, si := range t.Indexes() {
 		x := s.indexes[si]
 		x.cached = cached
@@ -127,12 +128,15 @@ func (x *index) load(ctx context.Context, entries []*cache.Entry, value func(key
 	return nil
 }
 
-// life varies, so that rows that were loaded together do not expire together.
 func life(t *schema.Table, row schema.Row) time.Duration {
-	most := t.TTL
 	if !row.Exists() {
-		most = t.MissingTTL
+		return vary(t.MissingTTL)
 	}
+	return vary(t.TTL)
+}
+
+// vary keeps entries that were loaded together from expiring together.
+func vary(most time.Duration) time.Duration {
 	return most - time.Duration(random.Float64()*float64(most/10))
 }
 

@@ -47,8 +47,13 @@ func (x *naming) appendName(dst, key []byte) []byte {
 		return append(append(dst, x.rowPrefix...), key...)
 	}
 	// Hashed, as writers also fence the keys of columns that no mapping exposes.
+	return appendHashed(dst, x.aliasPrefix, key)
+}
+
+// appendHashed appends a name that does not give the key away.
+func appendHashed(dst []byte, prefix string, key []byte) []byte {
 	sum := sha256.Sum256(key)
-	return append(append(dst, x.aliasPrefix...), sum[:20]...)
+	return append(append(dst, prefix...), sum[:20]...)
 }
 
 func (x *naming) name(key schema.Row) string {

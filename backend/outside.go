@@ -30,7 +30,8 @@ func (s *Store) Tables() []*schema.Table { return s.tables }
 func (s *Store) newFollower() *follower { return &follower{store: s, tables: map[string][]naming{}} }
 
 // A follower turns events into invalidations. It goes by the catalog and not by
-// the mappings, since it acts for proxies with other files too.
+// the mappings, since it acts for proxies with other files too. Only
+// collections, which every file must have, are taken from its own.
 type follower struct {
 	store  *Store
 	tables map[string][]naming // by ID, the primary index first; empty if rows have no name
@@ -51,6 +52,11 @@ func (f *follower) deliver(events []changes.Event) error {
 			outdated[e.Table] = true
 		case !outdated[e.Table] && !addEntries(outdated, f.describe(e.Table), e):
 			outdated[e.Table] = true
+		case !outdated[e.Table]:
+			for _, g := range f.store.groups[e.Table] {
+				g.outdate(outdated, e.Before)
+				g.outdate(outdated, e.After)
+			}
 		}
 	}
 	return f.store.cache.Invalidate(keysOf(outdated))

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/throughline/throughline/backend/cache"
@@ -19,6 +20,8 @@ func Now() Moment { return cache.Now() }
 func (s *Store) Peek(key schema.Key, arrived Moment) (schema.Row, bool) {
 	if key.Err != nil {
 		return "", true
+	} else if isCollection(key) {
+		return s.collections[key.Mapping.Collection].peek(key.ID, arrived)
 	}
 	x := s.indexes[key.Mapping.Index]
 	buf := make([]byte, 0, nameSize)
@@ -44,7 +47,7 @@ type Stamp = cache.Stamp
 // Stamp, called before Peek, reports whether to Remember what is made of the key's row.
 func (s *Store) Stamp(key schema.Key, arrived Moment) (Stamp, bool) {
 	x := s.indexes[key.Mapping.Index]
-	if key.Err != nil || !x.direct || x.Table.Expiry != nil { // these depend on more than one entry
+	if key.Err != nil || isCollection(key) || !x.direct || x.Table.Expiry != nil { // these depend on more than one entry
 		return Stamp{}, false
 	}
 	return s.cache.Stamp(x.cached, x.appendName(make([]byte, 0, nameSize), key.ID), arrived)
@@ -62,7 +65,7 @@ func (s *Store) Recall(dst, question []byte, arrived Moment) ([]byte, bool) {
 
 // A Result is the answer for one key.
 type Result struct {
-	Row  schema.Row
+	Row  schema.Row // for a collection, its members.Members
 	Tier cache.Tier // the farthest that was needed
 	Err  error
 }
@@ -95,6 +98,13 @@ func (s *Store) Read(keys []schema.Key) []Result { return s.read(keys, nil, s.de
 
 // read has each key's watch, if there are any, follow the entries that it reads.
 func (s *Store) read(keys []schema.Key, watches []*Watch, deadline time.Time) []Result {
+	if len(s.collections) > 0 && slices.ContainsFunc(keys, isCollection) {
+		return s.readMixed(keys, watches, deadline)
+	}
+	return s.readRows(keys, watches, deadline)
+}
+
+func (s *Store) readRows(keys []schema.Key, watches []*Watch, deadline time.Time) []Result {
 	routes := s.resolve(keys, watches, deadline)
 
 	var targets entrySet

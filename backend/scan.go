@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -32,6 +33,9 @@ type place struct {
 // An even cursor holds an integer key, so that any proxy can go on from it.
 // Other keys do not fit, and an odd cursor stands for a place remembered here.
 func (s *Store) Scan(m *schema.Mapping, cursor uint64, count int) (rows []schema.Row, next uint64, err error) {
+	if m.Collection != nil {
+		return nil, 0, fmt.Errorf("SCAN cannot list the keys of the collection %s; scan a row key of table %s", m.Pattern, m.Table.Name)
+	}
 	page := database.Page{Index: m.Index, Limit: min(count, maxPage)}
 	numbered := len(m.Index.Columns) == 1 && m.Index.Columns[0].Kind == schema.Int
 	switch p, known := s.cursors.Get(cursor); {

@@ -105,6 +105,7 @@ func (tx *Tx) record(r *stagedRow, after schema.Row) {
 	before, primary := r.stored, r.index.primary
 	name := primary.rowName(primary.Key(cmp.Or(after, before)))
 	tx.outdated[name] = true
+	tx.recordGroups(primary.Table, r.fields, before, after)
 	*r = stagedRow{index: primary, stored: after}
 	tx.rows[name] = r
 	if primary.Table.Write == schema.Refresh {

@@ -46,6 +46,8 @@ type Store struct {
 	tables                []*schema.Table
 	indexes               map[*schema.Index]*index
 	byID                  map[string]*schema.Table
+	groups                map[string][]*group // by their table's ID
+	collections           map[*schema.Collection]*collection
 	timeout               time.Duration
 	passive, writesBehind bool
 	log                   *slog.Logger
@@ -82,6 +84,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 	}
 	store := &Store{
 		db: db, cache: c, tables: s.Tables, indexes: map[*schema.Index]*index{}, byID: map[string]*schema.Table{},
+		groups: map[string][]*group{}, collections: map[*schema.Collection]*collection{},
 		timeout: cmp.Or(o.Timeout, defaultTimeout), log: log, repairs: o.Repairs, passive: o.Passive, writesBehind: s.WritesBehind(),
 	}
 	store.commits = batch.Queue[*job]{Run: grouped(store.transact), MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 8}
@@ -93,6 +96,11 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 	store.closing, store.stop = context.WithCancel(context.Background())
 	for _, t := range s.Tables {
 		store.addTable(t)
+	}
+	for _, m := range s.Mappings {
+		if m.Collection != nil {
+			store.addCollection(m)
+		}
 	}
 	if err := store.startFlushing(); err != nil {
 		c.Close()
@@ -126,10 +134,17 @@ func keysOf[V any](m map[string]V) []string { return slices.Collect(maps.Keys(m)
 
 func valuesOf[V any](m map[string]V) []V { return slices.Collect(maps.Values(m)) }
 
-// Evict drops the cached copies of the keys' rows, on every proxy.
+// Evict drops the cached copies of the keys' rows and collections, on every proxy.
 func (s *Store) Evict(keys []schema.Key) error {
 	names := map[string]bool{}
-	for _, r := range s.resolve(keys, nil, s.deadline()) {
+	for _, key := range keys {
+		if isCollection(key) && key.Err == nil {
+			for _, name := range s.collections[key.Mapping.Collection].evictable(schema.Row(key.ID)) {
+				names[name] = true
+			}
+		}
+	}
+	for _, r := range s.resolve(slices.DeleteFunc(slices.Clone(keys), isCollection), nil, s.deadline()) {
 		if r.alias != nil {
 			if r.alias.Err != nil {
 				return classify(r.alias.Err)
@@ -187,6 +202,9 @@ type Explanation struct {
 
 // Explain loads nothing.
 func (s *Store) Explain(key schema.Key) Explanation {
+	if isCollection(key) {
+		return s.collections[key.Mapping.Collection].explain(key)
+	}
 	x := s.indexes[key.Mapping.Index]
 	tier, age := cache.Database, time.Duration(0)
 	if key.Err == nil && x.Table.Cache {

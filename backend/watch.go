@@ -19,12 +19,19 @@ type Watch struct {
 	timer   atomic.Pointer[time.Timer]
 	changed atomic.Bool
 	tell    func()
+	until   time.Time // when a collection's first member expires, unless zero
 }
 
 // Watch reads keys for WATCH. Tx.Unchanged gives the verdict.
 func (s *Store) Watch(keys []schema.Key) []*Watch {
 	s.cache.CatchUp() // the notice of an earlier write must not count
-	return s.watch(keys, func(int) {})
+	watches := s.watch(keys, func(int) {})
+	for _, w := range watches {
+		if isCollection(w.Key) { // no lock could hold it still until the commit
+			w.Err = errCollectionInTx
+		}
+	}
+	return watches
 }
 
 // Track reads keys for a client's own cache. It calls outdated with a key's index
@@ -35,20 +42,33 @@ func (s *Store) Track(keys []schema.Key, outdated func(i int)) []*Watch {
 	watches := s.watch(keys, outdated)
 	deaf := s.cache.Deaf()
 	for _, w := range watches {
-		t := w.Key.Mapping.Table
-		life := t.TTL
-		if !w.Row.Exists() {
-			life = t.MissingTTL
-		} else if at, ok := t.ExpiresAt(w.Row); ok {
-			life = min(life, time.Until(at))
-		}
-		if deaf || !t.Cache {
+		if life := s.lifeOfCopy(w); deaf || life <= 0 {
 			w.end()
 		} else if !w.changed.Load() {
 			w.timer.Store(time.AfterFunc(life, w.end))
 		}
 	}
 	return watches
+}
+
+// lifeOfCopy returns how long a client may keep what w has read.
+func (s *Store) lifeOfCopy(w *Watch) time.Duration {
+	t := w.Key.Mapping.Table
+	life, missing, cached, until, expires := t.TTL, t.MissingTTL, t.Cache, w.until, !w.until.IsZero()
+	if c := s.collections[w.Key.Mapping.Collection]; c != nil {
+		life, missing, cached = c.ttl, c.missingTTL, c.cache
+	} else {
+		until, expires = t.ExpiresAt(w.Row)
+	}
+	switch {
+	case !cached:
+		return 0
+	case !w.Row.Exists():
+		return missing
+	case expires:
+		return min(life, time.Until(until))
+	}
+	return life
 }
 
 func (s *Store) watch(keys []schema.Key, changed func(i int)) []*Watch {

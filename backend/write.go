@@ -66,6 +66,10 @@ func (s *Store) write(queue *batch.Queue[*job], writes []*Write, deadline time.T
 	j := &job{}
 	terms := batch.Terms{Deadline: deadline}
 	for _, w := range writes {
+		if slices.ContainsFunc(w.Keys, isCollection) {
+			w.Err = errCollectionInTx
+			continue
+		}
 		if anyNeedsFence(w.Keys) && !s.cache.Reachable() {
 			w.Err = classify(errUnfenced(cache.ErrAway))
 			continue

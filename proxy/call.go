@@ -77,6 +77,11 @@ func (c *call) setColumn(column *schema.Column, text string) error {
 // times, so the size is checked as the reply grows.
 func (c *call) array(n int, element func(i int) error) error {
 	c.Array(n)
+	return c.elements(n, element)
+}
+
+// elements is array without the header.
+func (c *call) elements(n int, element func(i int) error) error {
 	start := len(c.Buf)
 	defer c.conn.replyBuilt()
 	for i := range n {

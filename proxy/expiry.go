@@ -125,6 +125,9 @@ func (c *call) expiry() (found, timed bool, at int64, err error) {
 	if err != nil || !present(m, row) {
 		return false, false, 0, err
 	}
+	if m.Collection != nil {
+		return true, false, 0, nil
+	}
 	t, timed := m.Table.ExpiresAt(row)
 	return true, timed, t.UnixMilli(), nil
 }

@@ -16,7 +16,7 @@ const (
 // hash returns the mapping and row of the command's key, which must be a row key.
 func (c *call) hash() (*schema.Mapping, schema.Row, error) {
 	m := c.keys[0].Mapping
-	if m.Value != nil {
+	if m.Value != nil || m.Collection != nil {
 		return nil, "", errWrongType
 	}
 	row, err := c.row(0)

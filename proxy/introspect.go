@@ -76,8 +76,8 @@ func (cmd *command) labels() (flags, categories []string) {
 		flags, categories = append(flags, "write"), append(categories, "@write")
 	}
 	switch cmd.group {
-	case "string", "hash", "connection":
-		categories = append(categories, "@"+cmd.group)
+	case "string", "hash", "list", "set", "sorted-set", "connection":
+		categories = append(categories, "@"+strings.ReplaceAll(cmd.group, "-", ""))
 	case "generic":
 		categories = append(categories, "@keyspace")
 	}

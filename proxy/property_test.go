@@ -218,7 +218,7 @@ func readTree(t *testing.T, in *bufio.Reader) tree {
 	case kind == '%':
 		n *= 2
 		fallthrough
-	case kind == '*':
+	case kind == '*', kind == '~':
 		for range n {
 			r.items = append(r.items, readTree(t, in))
 		}

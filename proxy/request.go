@@ -76,7 +76,9 @@ func (c *conn) prepare(req *request) (err error) {
 		return err
 	}
 	unmapped, err := c.match()
-	req.keys = run.matched
+	if req.keys = run.matched; err == nil && cmd.flags&write != 0 {
+		err = refuseCollections(req.keys, cmd.flags&deletes != 0)
+	}
 	switch {
 	case err != nil:
 		return err
@@ -152,7 +154,7 @@ func (c *conn) prepareRemote(req *request, unknown error) (err error) {
 	redis, run := c.server.redis, &c.run
 	switch {
 	case redis == nil:
-		return unknown
+		return c.refuseUnknown(req.args, unknown)
 	case c.user() == nil:
 		return errNoAuth
 	}
@@ -179,6 +181,8 @@ func (c *conn) prepareRemote(req *request, unknown error) (err error) {
 		return err
 	}
 	if _, err := c.match(); err != nil {
+		return err
+	} else if err := refuseCollections(run.matched, false); err != nil && cmd.Writes {
 		return err
 	} else if len(run.matched) > 0 {
 		return errorf("%s is not implemented for mapped keys, such as those of %s", title(cmd.Name), run.matched[0].Mapping.Pattern)

@@ -146,6 +146,8 @@ func hscan(c *call) error {
 func typeName(m *schema.Mapping) string {
 	if m.Value != nil {
 		return "string"
+	} else if m.Collection != nil {
+		return string(m.Collection.Type)
 	}
 	return "hash"
 }

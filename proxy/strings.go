@@ -3,6 +3,7 @@ package proxy
 import (
 	"slices"
 
+	"github.com/throughline/throughline/backend/members"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -22,6 +23,8 @@ func (c *call) getString(i int) error {
 	switch m := c.keys[i].Mapping; {
 	case m.Value != nil:
 		c.value(row.At(m.Value.Pos))
+	case m.Collection != nil:
+		return c.getCollection(m.Collection, members.Members(row))
 	case row.Exists():
 		c.json = m.AppendJSON(c.json, row)
 		c.Bytes(c.json)

@@ -80,6 +80,7 @@ func commandTable() []*command {
 		},
 	}
 	maps.Copy(groups, rowCommands())
+	maps.Copy(groups, collectionCommands())
 	groups["generic"] = append(groups["generic"], define("scan", -2, readonly, none, scan, "Page through a mapping's keys, or Redis's"))
 	var table []*command
 	for group, commands := range groups {

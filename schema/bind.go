@@ -46,8 +46,14 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 	if err := r.err(); err != nil {
 		return nil, err
 	}
-	for _, m := range s.Mappings {
-		m.hideExpired()
+	for i, m := range s.Mappings {
+		if m.Collection != nil {
+			m.hideExpired()
+			r.checkResult(ctx, catalog, c.entries[i], m)
+		}
+	}
+	if err := r.err(); err != nil {
+		return nil, err
 	}
 	for _, t := range s.Tables {
 		t.narrow()

@@ -2,6 +2,7 @@ package schema
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"strings"
 )
@@ -127,8 +128,30 @@ func (t *Table) group(columns []*Column, reads []string) *Group {
 // hideExpired has a collection without a query read its table's expiry, which any
 // mapping may have named.
 func (m *Mapping) hideExpired() {
-	if c, expiry := m.Collection, m.Table.Expiry; c != nil && c.Query == "" && expiry != nil {
+	if c, expiry := m.Collection, m.Table.Expiry; c.Query == "" && expiry != nil {
 		c.Selected = append(c.Selected, expiry)
 		m.Table.group(c.Dependencies[0].Columns, []string{expiry.Name})
+	}
+}
+
+// checkResult reports a query that the database refuses, or that lacks a named column.
+func (r *report) checkResult(ctx context.Context, catalog Catalog, e *entry, m *Mapping) {
+	names, err := catalog.DescribeCollection(ctx, m)
+	switch {
+	case err != nil && e.Query == "":
+		r.add(e.member().line, "the database cannot select the members of %q: %v", m.Pattern, err)
+	case err != nil:
+		r.add(e.lines["query"], "query must be one SELECT that the database accepts, and this is not: %v", err)
+	case e.Query != "":
+		for i, name := range names {
+			if slices.Contains(names[:i], name) {
+				r.add(e.lines["query"], "query has two result columns called %q; rename one with AS", name)
+			}
+		}
+		for _, name := range []word{e.member(), {e.Score, e.lines["score"]}} {
+			if name.text != "" && !slices.Contains(names, name.text) {
+				r.add(name.line, "the query has no result column %q; %s", name.text, suggest(name.text, names))
+			}
+		}
 	}
 }

@@ -52,7 +52,11 @@ func (t *Table) ExpiresAt(row Row) (time.Time, bool) {
 	if t.Expiry == nil {
 		return time.Time{}, false
 	}
-	v := row.At(t.Expiry.Pos)
+	return ExpiryOf(row.At(t.Expiry.Pos))
+}
+
+// ExpiryOf returns the time that a value of an expiry column stands for, if any.
+func ExpiryOf(v Value) (time.Time, bool) {
 	if !v.Valid {
 		return time.Time{}, false
 	}

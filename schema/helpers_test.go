@@ -34,6 +34,7 @@ var shopTables = map[string]struct {
 	"products":   {[]Column{{Name: "id", Kind: Int}, {Name: "stock", Kind: Int}}, [][]int{{0}}},
 	"cart_items": {[]Column{{Name: "user_id", Kind: Int}, {Name: "product_id", Kind: Int}, {Name: "quantity", Kind: Int}}, [][]int{{0, 1}}},
 	"files":      {[]Column{{Name: "dir"}, {Name: "path"}}, [][]int{{0, 1}}},
+	"tracks":     {[]Column{{Name: "id", Kind: Int}, {Name: "playlist", Kind: Int, Exact: true}, {Name: "position", Kind: Int}, {Name: "title"}, {Name: "plays", Kind: Int}}, [][]int{{0}}},
 	"log":        {[]Column{{Name: "id"}}, nil},
 }
 
@@ -62,6 +63,10 @@ func (shop) Describe(_ context.Context, name string) (t *Table, _ error) {
 
 func (shop) Tables(context.Context) ([]string, error) {
 	return []string{"cart_items", "files", "log", "products", "users"}, nil
+}
+
+func (shop) DescribeCollection(context.Context, *Mapping) ([]string, error) {
+	return []string{"name", "quantity"}, nil
 }
 
 // head takes up two lines, so the first mapping is on line 3.

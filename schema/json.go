@@ -34,6 +34,18 @@ func (m *Mapping) AppendJSON(dst []byte, row Row) []byte {
 	return append(dst, '}')
 }
 
+// AppendObject appends fields as a JSON object.
+func AppendObject(dst []byte, fields []Field) []byte {
+	dst = append(dst, '{')
+	for i, f := range fields {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = f.Column.appendJSON(append(appendString(dst, f.Column.Name), ':'), f.Value)
+	}
+	return append(dst, '}')
+}
+
 // appendJSON gives as a string whatever JSON has no other form for: NaN, or the
 // text that SQLite lets into a column of any type.
 func (c *Column) appendJSON(dst []byte, v Value) []byte {

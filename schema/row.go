@@ -40,6 +40,9 @@ func NewRow(values ...Value) Row {
 	return Row(buf)
 }
 
+// AppendValue appends a value that is not NULL to the bytes of a Row.
+func AppendValue(row []byte, text string) []byte { return appendText(row, text) }
+
 func appendText[T string | []byte](dst []byte, text T) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(text))+1), text...)
 }

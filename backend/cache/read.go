@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -21,6 +22,7 @@ type Entry struct {
 	Stored  string        // what Redis holds under its name
 	Pin     string        // the pin in that, if it is one
 	Unasked bool          // Redis could not be asked for a pin
+	Unkept  bool          // it was loaded without a fill lease, so no tier has it
 	Life    time.Duration // how long Value may be kept
 	Tier    Tier          // that answered
 	Err     error
@@ -40,7 +42,8 @@ const (
 	bypassed          // it is fenced, or Redis is away: load it and keep nothing
 )
 
-// A Load sets Value and Life of all entries from the database.
+// A Load sets Value and Life of all entries from the database, or the Err of those
+// that fail alone.
 type Load func(ctx context.Context, entries []*Entry) error
 
 // A Source is a kind of entry that one query can load many of.
@@ -125,6 +128,15 @@ func (c *Cache) Read(entries []*Entry, deadline time.Time) {
 		}
 	}
 	others.Wait()
+}
+
+// Forget drops the local copies of entries, unless there are no others.
+func (c *Cache) Forget(entries []*Entry) {
+	if !c.Solo() {
+		for _, e := range entries {
+			c.local.drop(e.Name)
+		}
+	}
 }
 
 // readTiers answers what the local tier or Redis has, and gives the rest tickets.
@@ -218,7 +230,7 @@ func (s *Source) fill(ctx context.Context, requests []misses) {
 			mine = append(mine, e)
 		}
 		if e.state == leased || e.state == bypassed || e.state == awaited && impatient {
-			wanted = append(wanted, e)
+			wanted, e.Unkept = append(wanted, e), e.state != leased
 		}
 	}
 	if len(wanted) > 0 {
@@ -230,7 +242,7 @@ func (s *Source) fill(ctx context.Context, requests []misses) {
 	for _, r := range requests {
 		for _, e := range r.entries {
 			f := first[e.Name]
-			e.Value, e.Stored, e.Pin, e.Tier, e.Err, e.state = f.Value, f.Stored, f.Pin, f.Tier, f.Err, f.state
+			e.Value, e.Stored, e.Pin, e.Tier, e.Unkept, e.Err, e.state = f.Value, f.Stored, f.Pin, f.Tier, f.Unkept, f.Err, f.state
 		}
 	}
 }
@@ -250,7 +262,7 @@ func (s *Source) keep(entries []*Entry) {
 func settle(entries []*Entry, err error) {
 	loaded := time.Now()
 	for _, e := range entries {
-		e.state, e.loaded, e.Err = found, loaded, err
+		e.state, e.loaded, e.Err = found, loaded, cmp.Or(err, e.Err)
 	}
 }
 

@@ -30,6 +30,11 @@ type DB interface {
 	List(ctx context.Context, page Page) ([]schema.Row, error)
 	// LoadSQL returns the statement that Load runs, for people to read.
 	LoadSQL(index *schema.Index) string
+	// Select reads one key of a collection, in a transaction that cannot write. A key
+	// that cannot be of its columns' types has no rows.
+	Select(ctx context.Context, s Selection) error
+	// SelectSQL returns the statement that Select runs.
+	SelectSQL(s Selection) string
 	// Begin starts a transaction whose statements see the latest committed rows
 	// and fail with ErrLocked after waiting lockWait for a lock. The database
 	// itself ends a statement that outlasts ctx's deadline, and a transaction

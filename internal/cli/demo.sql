@@ -22,6 +22,14 @@ CREATE TABLE cart_items (
     PRIMARY KEY (user_id, product_id)
 );
 
+CREATE TABLE tracks (
+    id       INTEGER PRIMARY KEY,
+    playlist INTEGER NOT NULL,
+    position INTEGER NOT NULL DEFAULT 0,
+    title    TEXT NOT NULL
+);
+CREATE INDEX tracks_by_playlist ON tracks (playlist, position);
+
 INSERT INTO users VALUES
     (1, 'Ada', 'ada@example.com', 0, 'no key exposes this'),
     (2, 'Alan', 'alan@example.com', 0, 'no key exposes this');
@@ -32,3 +40,8 @@ INSERT INTO products VALUES
     (3, 'Monitor', 229.00, 0);
 
 INSERT INTO cart_items VALUES (1, 1, 1);
+
+INSERT INTO tracks VALUES
+    (1, 1, 1, 'Prelude'),
+    (2, 1, 2, 'Fugue'),
+    (3, 2, 3, 'Nocturne');

@@ -2,6 +2,8 @@ package resp
 
 import (
 	"bytes"
+	"math"
+	"strconv"
 	"strings"
 
 	"github.com/tidwall/redcon"
@@ -110,6 +112,27 @@ func (w *Writer) Null() {
 	} else {
 		w.Buf = redcon.AppendNull(w.Buf)
 	}
+}
+
+// Double writes a number that is not NaN, which in RESP2 is a string.
+func (w *Writer) Double(f float64) {
+	text := AppendDouble(make([]byte, 0, 32), f)
+	if !w.RESP3 {
+		w.Bytes(text)
+	} else if w.room(len(text) + framing) {
+		w.Buf = append(append(append(w.Buf, ','), text...), "\r\n"...)
+	}
+}
+
+// AppendDouble spells f as Redis 7.0 does, with 17 digits.
+func AppendDouble(dst []byte, f float64) []byte {
+	switch {
+	case math.IsInf(f, 1):
+		return append(dst, "inf"...)
+	case math.IsInf(f, -1):
+		return append(dst, "-inf"...)
+	}
+	return strconv.AppendFloat(dst, f, 'g', 17, 64)
 }
 
 // Verbatim writes text that is meant to be shown as it is.

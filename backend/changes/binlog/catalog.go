@@ -180,8 +180,9 @@ func (c *catalog) table(ctx context.Context, n name) (*table, error) {
 	}
 	keyed := map[string]*schema.Column{}
 	if t.named = described != nil && described.Primary != nil; t.named {
-		for _, x := range described.Indexes() {
-			for _, key := range x.Columns {
+		described.TakeGroups(c.mapped)
+		for _, key := range described.Columns {
+			if described.Identifies(key) {
 				keyed[key.Name] = key
 			}
 		}

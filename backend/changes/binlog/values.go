@@ -20,7 +20,7 @@ type column struct {
 	unsigned                bool
 	width                   int            // in bytes
 	labels                  []string       // of an ENUM
-	key                     *schema.Column // nil unless it is in a unique index
+	key                     *schema.Column // nil unless it identifies a row's entries
 }
 
 // loggedTypes holds the types whose values can be spelled, as the log has them.

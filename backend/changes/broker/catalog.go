@@ -161,6 +161,7 @@ func (c *catalog) find(ctx context.Context, namespace, name string) ([]target, e
 		case err != nil:
 			targets = append(targets, t)
 		case described != nil:
+			described.TakeGroups(c.mapped)
 			targets = append(targets, target{described.ID(), described, t.keyed})
 		}
 	}
@@ -185,6 +186,9 @@ func (t target) events(m change, dialect database.Dialect) (events []changes.Eve
 		return append(events, changes.Event{Table: t.id})
 	}
 	indexes := t.table.Indexes()
+	for _, g := range t.table.Groups {
+		indexes = append(indexes, &g.Index)
+	}
 	old := indexes
 	if m.format == schema.Debezium { // whose before may be made up, but for the primary key
 		old = indexes[:1]

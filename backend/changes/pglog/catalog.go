@@ -19,7 +19,7 @@ type catalog struct {
 // A member is a relation that the log names: a published table or a partition of one.
 type member struct {
 	tables []string               // the IDs of the published tables that show its rows
-	keys   map[string]schema.Kind // the columns of their unique indexes
+	keys   map[string]schema.Kind // the columns that identify their rows' entries
 }
 
 // A digest changes with whatever alters rows, or their keys, without a trace in
@@ -76,8 +76,9 @@ func (f *Feed) keysOf(ctx context.Context, id string) (map[string]schema.Kind, e
 	keys := map[string]schema.Kind{}
 	t, err := f.db.Describe(ctx, id)
 	if t != nil {
-		for _, x := range t.Indexes() {
-			for _, c := range x.Columns {
+		t.TakeGroups(f.tables)
+		for _, c := range t.Columns {
+			if t.Identifies(c) {
 				keys[c.Name] = c.Kind
 			}
 		}

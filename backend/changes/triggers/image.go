@@ -24,7 +24,7 @@ func imageSQL(t *schema.Table, row string, quote func(string) string, spell spel
 	for _, c := range t.Columns {
 		ref := row + "." + quote(c.Name)
 		value := spell(c, ref)
-		if value == "" || !slices.ContainsFunc(t.Indexes(), func(x *schema.Index) bool { return slices.Contains(x.Columns, c) }) {
+		if value == "" || !t.Identifies(c) {
 			continue
 		}
 		name := hex.EncodeToString([]byte(c.Name))

@@ -31,13 +31,14 @@ type Feed struct {
 	db      database.DB
 	dialect dialect
 	tables  []string // IDs
+	mapped  []*schema.Table
 	helpers install.Parts
 	holder  string // this proxy's name in the lease
 }
 
 // New returns the feed for these tables. It does all its work through db.
 func New(db database.DB, _ string, tables []*schema.Table) *Feed {
-	f := &Feed{Log: slog.Default(), db: db, holder: rand.Text()}
+	f := &Feed{Log: slog.Default(), db: db, mapped: tables, holder: rand.Text()}
 	id := "{serial}"
 	switch db.Dialect() {
 	case database.Postgres:
@@ -62,7 +63,7 @@ func New(db database.DB, _ string, tables []*schema.Table) *Feed {
 // A dialect is what differs between databases.
 type dialect interface {
 	// wanted returns the triggers that report t's changes. They follow from the
-	// catalog alone, so all mapping files agree on them.
+	// catalog and the collections alone, so all mapping files agree on them.
 	wanted(ctx context.Context, t *schema.Table) ([]trigger, error)
 	// present returns the installed triggers, of all tables.
 	present(ctx context.Context) ([]trigger, error)
@@ -114,6 +115,7 @@ func (f *Feed) compare(ctx context.Context, ids ...string) (d difference, err er
 		if t == nil {
 			continue
 		}
+		t.TakeGroups(f.mapped)
 		wanted, err := f.dialect.wanted(ctx, t)
 		if err != nil {
 			return d, err

@@ -176,6 +176,25 @@ func (s *Set) List(ctx context.Context, page database.Page) ([]schema.Row, error
 	return r.List(ctx, page)
 }
 
+// DescribeCollection implements schema.Catalog.
+func (s *Set) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]string, error) {
+	return s.reign.Load().DescribeCollection(ctx, m)
+}
+
+// SelectSQL implements database.DB.
+func (s *Set) SelectSQL(of database.Selection) string { return s.reign.Load().SelectSQL(of) }
+
+// Select implements database.DB. Its rows are cached, so as for Load the primary must
+// show that it still is one.
+func (s *Set) Select(ctx context.Context, of database.Selection) error {
+	r := s.reign.Load()
+	if _, err := r.status(ctx); err != nil {
+		return err
+	}
+	r.member.loads.Add(1)
+	return r.Select(ctx, of)
+}
+
 // Query implements database.DB.
 func (s *Set) Query(ctx context.Context, statement string, args ...string) ([]schema.Row, error) {
 	r, err := s.writable(ctx)

@@ -1,0 +1,131 @@
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+// DescribeCollection implements schema.Catalog.
+func (db *DB) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]string, error) {
+	return db.selectRows(ctx, database.Selection{Mapping: m})
+}
+
+// Select implements database.DB.
+func (db *DB) Select(ctx context.Context, s database.Selection) error {
+	_, err := db.selectRows(ctx, s)
+	return err
+}
+
+// SelectSQL implements database.DB.
+func (*DB) SelectSQL(s database.Selection) string {
+	statement, _ := selectionSQL(s) // DescribeCollection has reported the error
+	return statement.SQL
+}
+
+func selectionSQL(s database.Selection) (statement database.Statement, err error) {
+	m, c, t := s.Mapping, s.Mapping.Collection, native(s.Mapping.Table)
+	if c.Query != "" {
+		statement, err = database.Postgres.Prepare(c)
+		statement.SQL = statement.Limited(s.Limit) // which keeps its order
+		return statement, err
+	}
+	ref := func(c *schema.Column) string { return "t." + database.Quote(c.Name) }
+	statement.SQL = "SELECT " + database.List(c.Selected, ", ", func(_ int, c *schema.Column) string { return t.columns[c.Name].output }) +
+		" FROM " + t.name + " t" + database.Where(m.Index.Columns, func(i int, c *schema.Column) string {
+		statement.Parameters = append(statement.Parameters, i)
+		return fmt.Sprintf("%s = $%d::%s", ref(c), i+1, t.columns[c.Name].base)
+	}) + s.OrderAndLimit(ref)
+	return statement, nil
+}
+
+func encodeParameter(p schema.Parameter, text string) (any, bool) {
+	if p.Column.Kind == schema.Bytes {
+		return []byte(text), true
+	}
+	return text, native(p.Table).check([]*schema.Column{p.Column}, schema.NewRow(schema.ValueOf(text))) == nil
+}
+
+func (db *DB) selectRows(ctx context.Context, s database.Selection) (names []string, err error) {
+	statement, err := selectionSQL(s)
+	if err != nil {
+		return nil, err
+	}
+	args, possible := statement.Arguments(s, encodeParameter)
+	if !possible {
+		return nil, nil
+	}
+	collection, output := s.Mapping.Collection, resultOutput
+	if collection.Query == "" {
+		output = func(i int, _ *sql.ColumnType) database.Output {
+			c := collection.Selected[i]
+			return database.Output{Column: c, Decode: native(s.Mapping.Table).columns[c.Name].decode}
+		}
+	}
+	c, err := db.beginReading(ctx)
+	if err != nil {
+		return nil, classify(err)
+	}
+	defer c.release()
+	err = c.run(ctx, func() error {
+		results, err := c.QueryContext(context.WithoutCancel(ctx), statement.SQL, args...)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = results.Close() }()
+		names, err = s.Scan(results, output)
+		return err
+	})
+	c.link.broken = c.link.broken || c.exec(ctx, "ROLLBACK") != nil
+	switch {
+	case codeOf(err) == readOnly:
+		return nil, database.Reject("a collection's query must not write: " + err.Error())
+	case badValue(err) && collection.Query == "" && s.Limit > 0: // only the key is cast
+		return nil, nil
+	}
+	return names, classify(err)
+}
+
+// beginReading starts a transaction that cannot write, and prints values as the builtins do.
+func (db *DB) beginReading(ctx context.Context) (conn, error) {
+	begin := fmt.Sprintf("BEGIN READ ONLY; SET LOCAL TimeZone = 'UTC'; SET LOCAL IntervalStyle = 'postgres'; SET LOCAL extra_float_digits = 3; "+
+		"SET LOCAL bytea_output = 'hex'; SET LOCAL standard_conforming_strings = on; SET LOCAL idle_in_transaction_session_timeout = %d", database.Millis(idleLimit))
+	if deadline, ok := ctx.Deadline(); ok {
+		begin += fmt.Sprintf("; SET LOCAL statement_timeout = %d", database.Millis(time.Until(deadline)))
+	}
+	return db.acquire(ctx, func(c conn) error {
+		_, err := c.ExecContext(context.WithoutCancel(ctx), begin)
+		c.link.broken = err != nil // it may be left inside a failed transaction
+		return err
+	})
+}
+
+// timeLayouts undo the driver's parsing.
+var timeLayouts = map[string]string{
+	"timestamp": time.RFC3339Nano, "timestamptz": time.RFC3339Nano, "date": time.DateOnly,
+	"time": "15:04:05.999999", "timetz": "15:04:05.999999-07:00",
+}
+
+// resultOutput spells a query's column as a table's of the same type.
+func resultOutput(_ int, t *sql.ColumnType) database.Output {
+	name := strings.ToLower(t.DatabaseTypeName())
+	return database.Output{Column: &schema.Column{Name: t.Name(), Kind: builtins[name].kind}, Decode: func(src any) string {
+		switch v := src.(type) {
+		case time.Time:
+			if name == "timetz" {
+				return strings.TrimSuffix(v.Format(timeLayouts[name]), ":00")
+			}
+			return v.UTC().Format(timeLayouts[name])
+		case float64:
+			if name == "float4" {
+				return database.FormatFloat(v, 32)
+			}
+		}
+		return database.Decode(src)
+	}}
+}

@@ -1,0 +1,94 @@
+package database
+
+import (
+	"database/sql"
+	"fmt"
+	"strings"
+
+	"github.com/throughline/throughline/schema"
+)
+
+// A Selection asks for the rows of one key of a collection.
+type Selection struct {
+	Mapping *schema.Mapping
+	Key     schema.Row
+	// Limit is the most rows that Visit will take. With 0, Key is not needed, and
+	// the query is only checked.
+	Limit int
+	// Visit gets each row, in order, until it returns false: a query's result columns,
+	// or else the collection's Selected. The next row reuses the slice.
+	Visit func([]schema.Field) bool
+}
+
+// OrderAndLimit returns the end of the query of a collection that has none of its own.
+func (s Selection) OrderAndLimit(column func(*schema.Column) string) string {
+	var terms []string
+	for _, o := range s.Mapping.Collection.Order {
+		terms = append(terms, column(o.Column))
+		if o.Descending {
+			terms[len(terms)-1] += " DESC"
+		}
+	}
+	if terms == nil {
+		return fmt.Sprint(" LIMIT ", s.Limit)
+	}
+	return fmt.Sprint(" ORDER BY ", strings.Join(terms, ", "), " LIMIT ", s.Limit)
+}
+
+// Where returns the condition that each of columns matches, which is none for no columns.
+func Where(columns []*schema.Column, match func(i int, c *schema.Column) string) string {
+	if len(columns) == 0 {
+		return ""
+	}
+	return " WHERE " + List(columns, " AND ", match)
+}
+
+// An Output is a result column, and how to read it.
+type Output struct {
+	Column *schema.Column
+	Decode Decoder
+	// Untyped is set where the database declares no type, so that each value has its own.
+	Untyped bool
+}
+
+// Scan passes results to Visit, and returns the names of their columns. output
+// describes the i'th of them. The caller closes results.
+func (s Selection) Scan(results *sql.Rows, output func(i int, t *sql.ColumnType) Output) (names []string, err error) {
+	types, err := results.ColumnTypes()
+	if err != nil {
+		return nil, err
+	}
+	fields, dest := make([]schema.Field, len(types)), make([]any, len(types))
+	for i, t := range types {
+		names, dest[i] = append(names, t.Name()), &outputCell{output(i, t), &fields[i]}
+	}
+	for results.Next() {
+		if err := results.Scan(dest...); err != nil || !s.Visit(fields) {
+			return names, err
+		}
+	}
+	return names, results.Err()
+}
+
+type outputCell struct {
+	Output
+	field *schema.Field
+}
+
+func (c *outputCell) Scan(src any) error {
+	*c.field = schema.Field{Column: c.Column}
+	if src == nil {
+		return nil
+	}
+	if c.field.Value = schema.ValueOf(c.Decode(src)); c.Untyped {
+		switch src.(type) {
+		case int64, float64:
+			c.Column.Kind = schema.Float
+		case []byte:
+			c.Column.Kind = schema.Bytes
+		default:
+			c.Column.Kind = schema.Text
+		}
+	}
+	return nil
+}
