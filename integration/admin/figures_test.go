@@ -229,3 +229,23 @@ func TestDocsAndAlertsKeepToTheFigures(t *testing.T) {
 		t.Errorf("the rules are %v, and docs/operating.md describes %v", rules, described)
 	}
 }
+
+func TestDependenciesAreAskedOnlyOnDemand(t *testing.T) {
+	t.Parallel()
+	db := harness.Postgres(t, usersTable, usersRows)
+	url, link := through(t, db, testserver.SharedPostgres(t).Addr)
+	p, s := serve(t, url, "", mappings)
+	asked, release := link.Hold("SELECT 1")
+	defer release()
+	c := p.Client()
+	c.Expect("GET name:1", "Lovelace")
+	harness.Contains(t, c.Reply("INFO server stats"), "uptime_in_seconds")
+	s.expect(http.StatusOK, "/readyz")
+	select {
+	case <-asked:
+		t.Fatal("the database was asked though nobody wanted its state")
+	case <-time.After(2 * time.Second):
+	}
+	harness.Contains(t, c.Reply("INFO"), "mappings:2") // while the query hangs
+	<-asked
+}
