@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,7 +29,7 @@ func TestCheckListsEveryKindOfProblemAtOnce(t *testing.T) {
 	file := fileOf(db.URL, "local_cash: 1MB\nchanges: triggers\ntls: {cert: a.crt, key: a.key}\nredis: redis://:s3cr3t@"+freeAddr(t),
 		`{key: "a:{id}", table: users, ttl: 60}`,
 		`{key: "b:{id}", table: old}`,
-		`{key: "c:{id}", table: users, columns: [nmae]}`,
+		`{key: "c:{id}", table: users, columns: [nama]}`,
 		`{key: "d:{id}", table: user}`,
 		`{key: "e:{email}", table: users}`,
 		`{key: "f:{id}", table: logs}`,
@@ -168,7 +169,7 @@ func TestCheckOfCascadesAndTriggers(t *testing.T) {
 		"CREATE TABLE users (id int PRIMARY KEY, team int, FOREIGN KEY (team) REFERENCES teams (id) ON DELETE CASCADE)",
 		"CREATE TABLE posts (id int PRIMARY KEY, author int, FOREIGN KEY (author) REFERENCES users (id) ON DELETE SET NULL)"}
 	with := func(more ...string) []string {
-		return append(more[:0:0], append(tables[:len(tables):len(tables)], more...)...)
+		return slices.Concat(tables, more)
 	}
 	mappings := []string{`{key: "post:{id}", table: posts}`, `{key: "total:{id}", table: totals}`}
 	const cascade, trigger = "warning: table …posts: plain SQL on …teams, …users cascades", "warning: table …totals: trigger tally on …sales writes it"

@@ -15,11 +15,12 @@ import (
 // the proxy knowing which rows, given the file's feed.
 func (r *Report) Unseen(ctx context.Context, db database.DB, config *schema.Config, bound *schema.Schema) {
 	cached := slices.DeleteFunc(slices.Clone(bound.Tables), func(t *schema.Table) bool { return !t.Cache })
-	if config.Changes == schema.ChangesOff && config.Broker.URL == "" {
+	switch {
+	case config.Changes == schema.ChangesOff && config.Broker.URL == "":
 		r.withoutFeed(ctx, db, cached)
-	} else if db.Dialect() == database.MySQL {
+	case db.Dialect() == database.MySQL:
 		r.unloggedCascades(ctx, db, config.Changes, bound, cached)
-	} else if config.Changes == schema.ChangesLog {
+	case config.Changes == schema.ChangesLog:
 		rows, err := db.Query(ctx, "SELECT 1 WHERE current_setting('max_slot_wal_keep_size', true) = '-1'")
 		if r.Error("database", err); len(rows) > 0 {
 			r.warnf("changes", "while no proxy follows the log, Postgres keeps WAL without limit; run: ALTER SYSTEM SET max_slot_wal_keep_size = '10GB'; SELECT pg_reload_conf();")
