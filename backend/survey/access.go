@@ -56,13 +56,13 @@ FROM pragma_table_xinfo(?2, ?1) ORDER BY cid`,
 }
 
 const (
-	postgresTableSQL = `SELECT has_table_privilege(c.oid, 'DELETE'), NOT has_schema_privilege(n.oid, 'USAGE'), row_security_active(c.oid), c.relkind = 'm'
+	postgresTableSQL = `SELECT has_table_privilege(c.oid, 'DELETE'), NOT has_schema_privilege(n.oid, 'USAGE'), row_security_active(c.oid), c.relkind = 'm', c.oid::text
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $1 AND c.relname = $2`
 	sequencesSQL = `SELECT s.seqrelid::regclass::text, has_sequence_privilege(s.seqrelid, 'USAGE'), has_sequence_privilege(s.seqrelid, 'UPDATE')
-FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_sequence s ON s.seqrelid IN (
-	SELECT d.refobjid FROM pg_attrdef f JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid WHERE f.adrelid = c.oid
-	UNION ALL SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'i' AND refobjid = c.oid)
-WHERE n.nspname = $1 AND c.relname = $2 ORDER BY 1`
+FROM pg_sequence s WHERE s.seqrelid = ANY(ARRAY(
+	SELECT d.refobjid FROM pg_attrdef f JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid WHERE f.adrelid = $1::oid
+	UNION ALL SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::oid AND classid = refclassid AND deptype = 'i'))
+ORDER BY 1`
 )
 
 // AccessTo covers all of the table's columns, also those that Bind has dropped from t.
@@ -100,7 +100,7 @@ func (a *Access) askPostgres(ctx context.Context, db database.DB, t *schema.Tabl
 		return err
 	}
 	a.Delete, a.NoSchema, a.RowSecurity, a.View = truth(rows[0].At(0)), truth(rows[0].At(1)), truth(rows[0].At(2)), truth(rows[0].At(3))
-	rows, err = db.Query(ctx, sequencesSQL, t.Namespace, t.Name)
+	rows, err = db.Query(ctx, sequencesSQL, rows[0].At(4).Text)
 	for _, row := range rows {
 		if !truth(row.At(1)) || !truth(row.At(2)) {
 			a.Sequences = append(a.Sequences, Sequence{row.At(0).Text, truth(row.At(1))})

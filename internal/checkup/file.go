@@ -147,7 +147,10 @@ func (r *Report) Bind(ctx context.Context, f *File, db database.DB) *schema.Sche
 		for message := range strings.SplitSeq(err.Error(), "\n") {
 			r.errorf("", "%s%s", message, f.statementFor(ctx, db, message))
 		}
-		if errors.Is(err, database.ErrUnavailable) || f.blockOf(err.Error()) < 0 || !f.drop(err) {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			r.errorf("database", "reading the mapped tables' definitions takes longer than serve waits; map fewer tables in one file")
+		}
+		if errors.Is(err, database.ErrUnavailable) || ctx.Err() != nil || f.blockOf(err.Error()) < 0 || !f.drop(err) {
 			break
 		}
 	}

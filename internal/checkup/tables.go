@@ -2,6 +2,7 @@ package checkup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -57,7 +58,9 @@ func (r *Report) Tables(ctx context.Context, db database.DB, bound *schema.Schem
 	for _, t := range bound.Tables {
 		access, err := survey.AccessTo(ctx, db, t)
 		if err != nil {
-			r.Error("database", err)
+			if r.Error("database", err); errors.Is(err, database.ErrUnavailable) {
+				return
+			}
 			continue
 		}
 		r.reads(ctx, me, t, access)

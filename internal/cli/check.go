@@ -75,7 +75,9 @@ func checkDatabase(ctx context.Context, r *checkup.Report, file *checkup.File) *
 	defer db.Close()
 	ctx, cancel = context.WithTimeout(ctx, catalogLimit)
 	defer cancel()
-	bound := r.Bind(ctx, file, db)
+	binding, cancel := context.WithTimeout(ctx, connectLimit) // as long as serve waits
+	defer cancel()
+	bound := r.Bind(binding, file, db)
 	r.Tables(ctx, db, bound)
 	if file.Has("changes", "broker") {
 		r.Unseen(ctx, db, &config, bound)

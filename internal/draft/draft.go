@@ -48,8 +48,8 @@ func Read(ctx context.Context, db database.DB) (*Draft, error) {
 	d := &Draft{dialect: db.Dialect()}
 	for _, r := range relations {
 		t, err := consider(ctx, db, r)
-		if errors.Is(err, database.ErrUnavailable) || ctx.Err() != nil {
-			return nil, fmt.Errorf("reading table %s: %w", scalar(r.Name), errors.Join(err, ctx.Err()))
+		if errors.Is(err, database.ErrUnavailable) || err != nil && ctx.Err() != nil {
+			return nil, fmt.Errorf("reading table %s: %w", scalar(r.Name), err)
 		} else if err != nil {
 			d.omitted = append(d.omitted, oneLine(scalar(r.Name)+": "+err.Error()))
 			continue
