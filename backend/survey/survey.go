@@ -5,6 +5,7 @@ package survey
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -110,4 +111,19 @@ func ofFile(ctx context.Context, db database.DB) (Server, error) {
 		return Server{Refusal: "the SQLite file is read-only", Fix: "let this user write the file and its folder"}, nil
 	}
 	return Server{}, nil
+}
+
+var leadersSQL = byDialect{
+	database.Postgres: `SELECT a.attname::text FROM pg_index i JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
+JOIN pg_class c ON c.oid = i.indrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE n.nspname = $1 AND c.relname = $2 AND i.indisvalid AND i.indpred IS NULL`,
+	database.MySQL: `SELECT COLUMN_NAME FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? AND SEQ_IN_INDEX = 1`,
+	database.SQLite: `SELECT x.name FROM pragma_index_list(?2, ?1) l, pragma_index_info(l.name) x WHERE x.seqno = 0 AND NOT l.partial
+UNION SELECT name FROM pragma_table_info(?2, ?1) WHERE pk = 1`,
+}
+
+// Indexed reports whether any index of t, unique or not, begins with one of the columns.
+func Indexed(ctx context.Context, db database.DB, t *schema.Table, columns []string) (bool, error) {
+	rows, err := db.Query(ctx, leadersSQL[db.Dialect()], t.Namespace, t.Name)
+	return slices.ContainsFunc(rows, func(row schema.Row) bool { return slices.Contains(columns, row.At(0).Text) }), err
 }

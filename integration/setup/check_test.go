@@ -203,6 +203,20 @@ func TestCheckOfCascadesAndTriggers(t *testing.T) {
 	other.Run("DROP TABLE users")
 }
 
+func TestCheckOfCollections(t *testing.T) {
+	t.Parallel()
+	const tracks = "CREATE TABLE tracks (id int PRIMARY KEY, playlist int NOT NULL, title varchar(40) NOT NULL)"
+	for _, db := range []*harness.Database{harness.Postgres(t, tracks), harness.MySQL(t, tracks), harness.SQLite(t, tracks)} {
+		sound := []string{`{key: "list:{playlist}", table: tracks, list: title}`, `{key: titles, table: tracks, set: title}`,
+			`{key: "q:{p}", query: "SELECT title FROM tracks WHERE playlist = :p", depends_on: {tracks: playlist}}`}
+		mend(db, finds(t, fileOf(db.URL, "", append(sound,
+			`{key: "z:{playlist}", table: tracks, sorted_set: title, score: title}`,
+			`{key: "bad:{p}", query: "SELECT nothing_here FROM tracks WHERE playlist = :p", depends_on: {tracks: playlist}}`)...),
+			`warning: key "list:{playlist}": …CREATE INDEX`, "error: mapping.yaml:6: score needs", "error: mapping.yaml:7: …nothing_here"))
+		finds(t, fileOf(db.URL, "", sound...))
+	}
+}
+
 func TestCheckOfABroker(t *testing.T) {
 	t.Parallel()
 	file := fileOf(harness.SQLite(t, users).URL, "broker: {url: 'kafkas://u:s3cr3t@"+freeAddr(t)+"', topics: t, group: g, sasl: plain, ca: absent.pem}", mapUsers)

@@ -141,6 +141,21 @@ func (r *Report) writes(me account, m *schema.Mapping, access *survey.Access) {
 	}
 }
 
+// Collections reports those whose every load would scan their table.
+func (r *Report) Collections(ctx context.Context, db database.DB, bound *schema.Schema) {
+	for _, m := range bound.Mappings {
+		if m.Collection == nil || m.Collection.Query != "" || len(m.Index.Columns) == 0 {
+			continue
+		}
+		d, t, names := db.Dialect(), m.Table, database.Names(m.Index.Columns)
+		indexed, err := survey.Indexed(ctx, db, t, names)
+		if r.Error("database", err); err == nil && !indexed {
+			r.warnf(fmt.Sprintf("key %q", m.Pattern), "no index finds its members, so each load reads all of %s; run: CREATE INDEX %s ON %s (%s);",
+				t.ID(), d.Quote(t.Name+"_"+strings.Join(names, "_")+"_idx"), survey.Quoted(d, t), quoteAll(d, names))
+		}
+	}
+}
+
 // Helpers reports those of Throughline's own tables that are installed, and that the user may not use.
 func (r *Report) Helpers(ctx context.Context, db database.DB, helpers ...install.Part) {
 	me, err := accountOf(ctx, db)

@@ -79,6 +79,7 @@ func checkDatabase(ctx context.Context, r *checkup.Report, file *checkup.File) *
 	defer cancel()
 	bound := r.Bind(binding, file, db)
 	r.Tables(ctx, db, bound)
+	r.Collections(ctx, db, bound)
 	if file.Has("changes", "broker") {
 		r.Unseen(ctx, db, &config, bound)
 	}
