@@ -33,8 +33,7 @@ type Health struct {
 	Redis        cache.Status
 	RedisContact *Contact
 
-	Feeds    []FeedHealth
-	Outdated bool // see Outdate
+	Feeds []FeedHealth
 
 	MemoryRepairs, DurableRepairs, WriteBehind *Backlog
 	DeadLetters                                *int
@@ -153,9 +152,6 @@ func byAddress(all []ServerHealth) (merged []ServerHealth) {
 	}
 	return merged
 }
-
-// Outdate records that a reload failed to replace this Store.
-func (s *Store) Outdate() { s.examiner.update(func(h *Health) { h.Outdated = true }) }
 
 // start is called with mu held.
 func (e *examiner) start(p *probe, run func()) probe {

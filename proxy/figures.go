@@ -123,7 +123,7 @@ var (
 var errorsFigure = Figure{
 	Name: "errors_total", Help: "Error replies of the proxy's own.", Labels: []string{"code"},
 	Read: func(r *Reading) (samples []Sample) {
-		for i, code := range ErrorCodes {
+		for i, code := range errorCodes {
 			samples = append(samples, sampleOf(r.server.errors[i].Load(), code))
 		}
 		return samples
@@ -186,9 +186,9 @@ var ServerFigures = []Figure{
 	errorsFigure,
 	latencyFigure,
 
-	figure("mappings", "Mappings in effect.", func(r *Reading) int { return len(r.schema.Mappings) }),
-	figure("reloads_total", "Reloads that took effect.", func(r *Reading) int64 { return r.server.edition.Load().number }),
-	figure("last_reload_failed", "1 if the last reload was refused.", func(r *Reading) int { return oneIf(r.Health().Outdated) }),
+	figure("mappings", "Mappings in effect.", func(r *Reading) int { return len(r.edition.schema.Mappings) }),
+	figure("reloads_total", "Reloads that took effect.", func(r *Reading) int64 { return r.edition.number }),
+	figure("last_reload_failed", "1 if the last reload was refused.", func(r *Reading) int { return oneIf(r.Outdated) }),
 	figure("local_bytes", "The size of the local tier's contents.", func(r *Reading) int64 { return r.stats().LocalBytes }),
 	figure("local_hits_total", "Cache entries found in this process.", func(r *Reading) uint64 { return r.stats().LocalHits }),
 	figure("redis_hits_total", "Cache entries found in Redis.", func(r *Reading) uint64 { return r.stats().RedisHits }),

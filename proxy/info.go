@@ -34,7 +34,7 @@ func info(c *call) error {
 	r := c.conn.server.readingOf(c.conn.edition)
 	var texts []string
 	for _, name := range infoSections {
-		if all || asked(name) || plain && (name != "Mappings" || len(r.schema.Mappings) <= plainMappings) {
+		if all || asked(name) || plain && (name != "Mappings" || len(r.edition.schema.Mappings) <= plainMappings) {
 			lines := slices.Concat([]string{"# " + name}, c.conn.infoLines(name, r), figureLines(name, r))
 			texts = append(texts, strings.Join(lines, "\r\n")+"\r\n")
 		}

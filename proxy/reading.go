@@ -12,10 +12,11 @@ import (
 type Reading struct {
 	Health   func() backend.Health
 	Mappings func() []MappingStats
+	Outdated bool // the last reload was refused
 
-	server *Server
-	schema *schema.Schema
-	stats  func() backend.Stats
+	server  *Server
+	edition *edition
+	stats   func() backend.Stats
 }
 
 // Reading returns a new one, for Figure.Read.
@@ -24,17 +25,15 @@ func (s *Server) Reading() *Reading { return s.readingOf(s.edition.Load()) }
 func (s *Server) readingOf(e *edition) *Reading {
 	return &Reading{
 		Health:   sync.OnceValue(e.store.Health),
-		Mappings: sync.OnceValue(func() []MappingStats { return s.Stats().Mappings }),
-		server:   s, schema: e.schema, stats: sync.OnceValue(e.store.Stats),
+		Mappings: sync.OnceValue(e.mappingStats),
+		Outdated: e.outdated.Load(),
+		server:   s, edition: e, stats: sync.OnceValue(e.store.Stats),
 	}
 }
 
 // Explain is CACHE EXPLAIN for a caller without a connection.
 func (s *Server) Explain(name []byte) (*schema.Mapping, backend.Explanation, error) {
-	e := s.edition.Load()
-	for !e.inside.TryRLock() { // which fails only once it is replaced
-		e = s.edition.Load()
-	}
+	e := s.enterEdition()
 	defer e.inside.RUnlock()
 	switch key, _ := e.schema.Match(name, nil); {
 	case key.Mapping == nil:

@@ -19,10 +19,11 @@ type edition struct {
 	schema  *schema.Schema
 	tallies []tally // by the mapping's number
 
-	life    context.Context // ends when it is replaced, or the server stops
-	end     context.CancelFunc
-	retired atomic.Bool
-	inside  sync.RWMutex // read-locked by its connections
+	life     context.Context // ends when it is replaced, or the server stops
+	end      context.CancelFunc
+	retired  atomic.Bool
+	outdated atomic.Bool  // a reload failed to replace it
+	inside   sync.RWMutex // read-locked by its connections
 }
 
 func (s *Server) newEdition(number int64, store *backend.Store, bound *schema.Schema) *edition {
@@ -50,6 +51,9 @@ func (s *Server) Replace(store *backend.Store, bound *schema.Schema) {
 	old.inside.Lock() // for good
 }
 
+// ReloadFailed records that the mapping file is not the one in effect.
+func (s *Server) ReloadFailed() { s.edition.Load().outdated.Store(true) }
+
 // SetTLS replaces the certificates for later connections.
 func (s *Server) SetTLS(config *tls.Config) { s.tls.Store(config) }
 
@@ -59,16 +63,21 @@ func (s *Server) Store() *backend.Store { return s.edition.Load().store }
 // Schema returns the mappings of the moment.
 func (s *Server) Schema() *schema.Schema { return s.edition.Load().schema }
 
+// enterEdition returns the current edition, read-locked.
+func (s *Server) enterEdition() *edition {
+	for {
+		if e := s.edition.Load(); e.inside.TryRLock() { // which fails only once it is replaced
+			return e
+		}
+	}
+}
+
 // enter takes the connection inside the current edition.
 func (c *conn) enter() {
 	c.leave()
-	for c.edition == nil {
-		if e := c.server.edition.Load(); e.inside.TryRLock() { // which fails only once it is replaced
-			c.edition = e
-		}
-	}
-	if c.lastEdition != c.edition.number {
-		c.lastEdition = c.edition.number
+	c.edition = c.server.enterEdition()
+	if c.lastEdition != c.number {
+		c.lastEdition = c.number
 		c.carryOver()
 	}
 }
@@ -87,7 +96,7 @@ func (c *conn) leave() {
 
 func (c *conn) letGo() {
 	if c.edition != nil {
-		c.edition.inside.RUnlock()
+		c.inside.RUnlock()
 		c.edition = nil
 	}
 }

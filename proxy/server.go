@@ -54,7 +54,7 @@ type Server struct {
 	started  time.Time
 
 	accepted, rejected, processed atomic.Int64
-	errors                        [len(ErrorCodes)]atomic.Uint64
+	errors                        [len(errorCodes)]atomic.Uint64
 	latency                       [relaying + 1]histogram // by route
 	slowlog                       slowlog
 

@@ -9,21 +9,7 @@ import (
 	"github.com/throughline/throughline/backend"
 )
 
-// Stats are a Server's counts since its start.
-type Stats struct {
-	Version   string
-	Started   time.Time
-	Connected int
-
-	Accepted, Rejected, Commands, Reloads int64
-
-	Errors   map[string]uint64 // the proxy's own error replies, by each of ErrorCodes
-	Mappings []MappingStats    // since the last reload
-
-	Reads, Writes, Relays Latency
-}
-
-// MappingStats count the keys of one mapping.
+// MappingStats count the keys of one mapping, since the last reload.
 type MappingStats struct {
 	Pattern                string
 	Local, Redis, Database uint64 // read, by the farthest tier that was needed
@@ -88,34 +74,19 @@ type tally struct {
 	written atomic.Uint64
 }
 
-// ErrorCodes are the kinds of error that are counted. The first stands for all others too.
-var ErrorCodes = [...]string{"ERR", "WRONGTYPE", "EXECABORT", "NOAUTH", "NOPERM", "WRONGPASS", "TRYAGAIN", "UNKNOWN"}
+// errorCodes are the kinds of error that are counted. The first stands for all others too.
+var errorCodes = [...]string{"ERR", "WRONGTYPE", "EXECABORT", "NOAUTH", "NOPERM", "WRONGPASS", "TRYAGAIN", "UNKNOWN"}
 
 func (s *Server) countError(text string) {
 	code, _, _ := strings.Cut(text, " ")
-	s.errors[max(slices.Index(ErrorCodes[:], code), 0)].Add(1)
+	s.errors[max(slices.Index(errorCodes[:], code), 0)].Add(1)
 }
 
-// Stats returns the current counts.
-func (s *Server) Stats() Stats {
-	e := s.edition.Load()
-	s.mu.Lock()
-	connected := len(s.conns)
-	s.mu.Unlock()
-	stats := Stats{
-		Version: s.version, Started: s.started, Connected: connected,
-		Accepted: s.accepted.Load(), Rejected: s.rejected.Load(), Commands: s.processed.Load(), Reloads: e.number,
-		Errors: map[string]uint64{},
-		Reads:  s.latency[reading].read(), Writes: s.latency[writing].read(), Relays: s.latency[relaying].read(),
-	}
-	for i, code := range ErrorCodes {
-		stats.Errors[code] = s.errors[i].Load()
-	}
+func (e *edition) mappingStats() []MappingStats {
+	stats := make([]MappingStats, len(e.tallies))
 	for i, m := range e.schema.Mappings {
 		t := &e.tallies[i]
-		stats.Mappings = append(stats.Mappings, MappingStats{
-			m.Pattern, t.read[backend.Local].Load(), t.read[backend.Redis].Load(), t.read[backend.Database].Load(), t.written.Load(),
-		})
+		stats[i] = MappingStats{m.Pattern, t.read[backend.Local].Load(), t.read[backend.Redis].Load(), t.read[backend.Database].Load(), t.written.Load()}
 	}
 	return stats
 }

@@ -20,9 +20,8 @@ func TestKeysAreCountedByMappingAndTier(t *testing.T) {
 		HGET s:a f => -WRONGTYPE…
 		SET plain 1 => +OK`)
 
-	stats := f.Stats()
 	got := map[string]MappingStats{}
-	for _, m := range stats.Mappings {
+	for _, m := range f.Reading().Mappings() {
 		got[m.Pattern] = m
 	}
 	// A renewal of the lease that comes late sends a read on to Redis.
@@ -35,12 +34,10 @@ func TestKeysAreCountedByMappingAndTier(t *testing.T) {
 	if m := got["s:{k}"]; m.Written != 2 {
 		t.Errorf("%+v", m)
 	}
-	if r, w, p := stats.Reads.Count(), stats.Writes.Count(), stats.Relays.Count(); r != 104 || w != 2 || p != 1 {
+	if r, w, p := f.latency[reading].read().Count(), f.latency[writing].read().Count(), f.latency[relaying].read().Count(); r != 104 || w != 2 || p != 1 {
 		t.Errorf("timed %d reads, %d writes and %d relays", r, w, p)
 	}
-	if e := stats.Errors; e["ERR"] != 1 || e["WRONGTYPE"] != 1 || e["TRYAGAIN"] != 0 || stats.Reloads != 1 {
-		t.Errorf("%+v", stats)
-	}
+	w.play("INFO errorstats => $… # Errorstats errorstat_ERR:count=1 errorstat_WRONGTYPE:count=1")
 }
 
 func TestQuantiles(t *testing.T) {

@@ -22,13 +22,14 @@ func (c *Cache) Inherit(old *Cache) {
 	case *tier:
 		for i, r := range from.remotes {
 			r.mu.Lock()
-			names, all := slices.Collect(maps.Keys(r.owed.names)), r.owed.all
+			names, all, since := slices.Collect(maps.Keys(r.owed.names)), r.owed.all, r.owed.since
 			r.mu.Unlock()
 			if heir := c.shared.(*tier).remotes[i]; all || len(names) > 0 {
 				heir.mu.Lock()
-				heir.owed.all = heir.owed.all || all
+				heir.owed.add(names)
+				heir.owed.all, heir.owed.since = heir.owed.all || all, since
 				heir.mu.Unlock()
-				heir.owe(names, ErrAway)
+				heir.owe(nil, ErrAway) // only a new session pays
 			}
 		}
 	}

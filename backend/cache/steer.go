@@ -231,7 +231,7 @@ func (h *helm) decide() state {
 	switch {
 	case h.mark == "" && h.view.Load() == nil: // nobody holds a lease yet
 		for _, r := range h.remotes {
-			r.owed.all = true // an earlier record may have been off; no remote is running yet
+			r.owed = debt{all: true, since: now()} // an earlier record may have been off; no remote is running yet
 		}
 		return newState(h.deployment.Kind, on, seats, h.home)
 	case h.mark == "", h.foreign() && overruled:

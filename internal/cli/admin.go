@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net"
 
-	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/proxy"
 	"github.com/throughline/throughline/proxy/admin"
 	"github.com/throughline/throughline/schema"
@@ -14,11 +13,10 @@ import (
 
 var errAdminAddress = errors.New("choose another address with --admin")
 
-// An adminServer tells the admin address, if there is one, and INFO how serve is doing.
+// An adminServer tells the admin address, if there is one, how serve is doing.
 type adminServer struct {
 	http    *admin.Server // nil if it is off
 	address *net.TCPAddr
-	proxy   *proxy.Server
 }
 
 func startAdmin(config *schema.Config, log *slog.Logger) (*adminServer, error) {
@@ -35,15 +33,9 @@ func startAdmin(config *schema.Config, log *slog.Logger) (*adminServer, error) {
 
 func (a *adminServer) addr() *net.TCPAddr { return a.address }
 
-func (a *adminServer) ready(server *proxy.Server, _ database.DB) {
-	if a.proxy = server; a.http != nil {
+func (a *adminServer) ready(server *proxy.Server) {
+	if a.http != nil {
 		a.http.Ready(server)
-	}
-}
-
-func (a *adminServer) reloaded(err error) {
-	if err != nil {
-		a.proxy.Store().Outdate()
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync"
 
 	"github.com/throughline/throughline/backend/database/replicas"
@@ -16,14 +15,12 @@ import (
 type checkCmd struct{ configFlags }
 
 func (c *checkCmd) Run(ctx context.Context) error {
-	data, err := os.ReadFile(c.Config)
+	data, err := c.read()
 	if err != nil {
-		return fmt.Errorf("reading the mapping file: %w", err)
+		return err
 	}
 	var r checkup.Report
-	file := r.Read(c.Config, data, schema.Overrides{
-		Listen: c.Listen, Admin: c.Admin, Database: c.Database, Redis: c.Redis, LocalCache: c.LocalCache, AllowUnauthenticated: c.override(),
-	})
+	file := r.Read(c.Config, data, c.overrides())
 	if config := file.Config; config != nil {
 		var (
 			redis  checkup.Redis

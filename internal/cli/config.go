@@ -29,14 +29,26 @@ type configFlags struct {
 	openFlag
 }
 
-func (f *configFlags) load() (*schema.Config, error) {
+func (f *configFlags) read() ([]byte, error) {
 	data, err := os.ReadFile(f.Config)
 	if err != nil {
 		return nil, fmt.Errorf("reading the mapping file: %w", err)
 	}
-	return schema.Parse(f.Config, data, schema.Overrides{
+	return data, nil
+}
+
+func (f *configFlags) overrides() schema.Overrides {
+	return schema.Overrides{
 		Listen: f.Listen, Admin: f.Admin, Database: f.Database, Redis: f.Redis, LocalCache: f.LocalCache, AllowUnauthenticated: f.override(),
-	})
+	}
+}
+
+func (f *configFlags) load() (*schema.Config, error) {
+	data, err := f.read()
+	if err != nil {
+		return nil, err
+	}
+	return schema.Parse(f.Config, data, f.overrides())
 }
 
 // connect opens the config's database and holds the mappings against its catalog.

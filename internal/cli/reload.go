@@ -21,8 +21,8 @@ type reloader struct {
 	log    *slog.Logger
 }
 
-// start reloads at each signal until stop, and gives report each outcome.
-func (r *reloader) start(ctx context.Context, signals <-chan os.Signal, report func(error)) (stop func()) {
+// start reloads at each signal until stop.
+func (r *reloader) start(ctx context.Context, signals <-chan os.Signal) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -32,8 +32,8 @@ func (r *reloader) start(ctx context.Context, signals <-chan os.Signal, report f
 				return
 			case <-signals:
 			}
-			err := r.reload(ctx)
-			if report(err); err != nil {
+			if err := r.reload(ctx); err != nil {
+				r.server.ReloadFailed()
 				r.log.Error("not reloaded; the former mapping file stays in effect", "error", err)
 			} else {
 				r.log.Info("reloaded", "mappings", len(r.server.Schema().Mappings))

@@ -69,11 +69,11 @@ func serve(ctx context.Context, load func() (*schema.Config, error), log *slog.L
 
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
-	admin.ready(server, db)
+	admin.ready(server)
 	log.Info("listening", "addr", listener.Addr().String(), "mappings", len(bound.Mappings), "version", version())
 	ready(listener.Addr().(*net.TCPAddr), admin.addr())
 	reloader.server, reloader.db = server, db
-	defer reloader.start(ctx, hangups, admin.reloaded)()
+	defer reloader.start(ctx, hangups)()
 
 	select {
 	case err := <-failed:

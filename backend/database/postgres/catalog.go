@@ -107,16 +107,17 @@ GROUP BY i.indexrelid, i.indisprimary ORDER BY i.indisprimary DESC, i.indexrelid
 
 type uniqueIndex struct{ Columns, Equals, Loose pq.StringArray }
 
-// A key that touches a partition also counts for the tables above it.
-const foreignKeysSQL = `SELECT DISTINCT pn.nspname || '.' || p.relname AS parent, cn.nspname || '.' || c.relname AS child,
+// A key that touches a partition also counts for the tables above it. Arrays keep
+// the plan's estimated cost low; past a threshold, JIT compiles it for a second.
+const foreignKeysSQL = `SELECT DISTINCT parent, child, columns, ondelete, onupdate FROM (SELECT
+	ARRAY(SELECT n.nspname || '.' || c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+		WHERE c.oid = ANY(k.confrelid || ARRAY(SELECT pg_partition_ancestors(k.confrelid)::oid))) AS parents,
+	ARRAY(SELECT n.nspname || '.' || c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+		WHERE c.oid = ANY(k.conrelid || ARRAY(SELECT pg_partition_ancestors(k.conrelid)::oid))) AS children,
 	ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = k.confrelid AND attnum = ANY(k.confkey) ORDER BY attnum) AS columns,
 	k.confdeltype NOT IN ('a', 'r') AS ondelete, k.confupdtype NOT IN ('a', 'r') AS onupdate
-FROM pg_constraint k
-CROSS JOIN LATERAL (SELECT k.confrelid UNION SELECT pg_partition_ancestors(k.confrelid)::oid) parents(oid)
-CROSS JOIN LATERAL (SELECT k.conrelid UNION SELECT pg_partition_ancestors(k.conrelid)::oid) children(oid)
-JOIN pg_class p ON p.oid = parents.oid JOIN pg_namespace pn ON pn.oid = p.relnamespace
-JOIN pg_class c ON c.oid = children.oid JOIN pg_namespace cn ON cn.oid = c.relnamespace
-WHERE k.contype = 'f' ORDER BY 1, 2`
+FROM pg_constraint k WHERE k.contype = 'f' AND NOT (k.confdeltype IN ('a', 'r') AND k.confupdtype IN ('a', 'r')) OFFSET 0) k,
+unnest(parents) parent, unnest(children) child ORDER BY 1, 2`
 
 type foreignKey struct {
 	Parent, Child      string
