@@ -135,11 +135,13 @@ func (r *Report) writes(me account, m *schema.Mapping, access *survey.Access) {
 	if uninserted != nil {
 		r.warnf(subject, "this user may not insert its columns into %s, so a write to an absent row fails; to allow that, run: %s",
 			t.ID(), me.grantOn(access, survey.Insert, uninserted, t))
-	} else if len(unfilled) > 0 && m.Value == nil { // a counter or the like is meant for rows that exist
+	} else if len(unfilled) > 0 && (m.Value == nil || !slices.ContainsFunc(t.Mappings, isRowKey)) { // that one is for making rows
 		r.warnf(subject, "a write to an absent row fails, as the key cannot fill %s of %s (NOT NULL, no default); to allow that, expose each or give it a default",
 			strings.Join(unfilled, ", "), t.ID())
 	}
 }
+
+func isRowKey(m *schema.Mapping) bool { return m.Value == nil }
 
 // Collections reports those whose every load would scan their table.
 func (r *Report) Collections(ctx context.Context, db database.DB, bound *schema.Schema) {
