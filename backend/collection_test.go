@@ -309,3 +309,19 @@ func TestTheLastReloadDropsWhatWasWrittenUnawares(t *testing.T) {
 	w.node(withTracks(setup{})).TakeOver(old.Store, func() {})
 	first.want("playlist:2", "C")
 }
+
+func TestCollectionsAcrossTheShardsOfACluster(t *testing.T) {
+	w := newWorld(t, tracksSQL)
+	c := withTracks(setup{redis: testserver.StartCluster(t, 0).URL})
+	reader, writer := w.node(c), w.node(c)
+	for playlist := 2; playlist < 14; playlist++ {
+		from, to := fmt.Sprint("playlist:", playlist), fmt.Sprint("playlist:", playlist+1)
+		reader.wantCached(from, "c")
+		reader.wantCached(to, "")
+		writer.set("in:3", fmt.Sprint(playlist+1))
+		reader.want(from, "")
+		reader.want(to, "c")
+	}
+	writer.must(writer.deleting("name:2"))
+	reader.want("playlist:14", "")
+}

@@ -81,11 +81,7 @@ func (r tree) loose(line string) string {
 }
 
 func TestCollectionRepliesAreRedis(t *testing.T) {
-	f, real := start(t).addCollections(t), testserver.StartRedis(t).Addr
-	if !strings.Contains(dial(t, real).do("INFO server"), "redis_version:7.0.") { // as later servers answer otherwise
-		defer func(all []string) { collectionForms = all }(collectionForms)
-		collectionForms = slices.DeleteFunc(slices.Clone(collectionForms), func(form string) bool { return strings.Contains(form, "SCAN") })
-	}
+	f, redis := start(t).addCollections(t), testserver.StartRedis(t).Addr
 	random := rand.New(rand.NewPCG(1, 1))
 	for run := 1; run <= 40; run++ {
 		var ours, theirs, lines []string
@@ -102,7 +98,7 @@ func TestCollectionRepliesAreRedis(t *testing.T) {
 			script := strings.ReplaceAll(strings.Join(slices.Concat(writes, lines), "\n"), "@", fmt.Sprint(run))
 			return converse(t, addr, protocol, 1+run*run%50, strings.Split(script, "\n"))[len(writes):]
 		}
-		got, want := replies(f.addr, ours), replies(real, theirs)
+		got, want := replies(f.addr, ours), replies(redis, theirs)
 		for i, line := range lines {
 			if got[i].loose(line) != want[i].loose(line) {
 				t.Fatalf("RESP%s, after\n%s\n%s\n got %q\nwant %q", protocol, strings.Join(ours, "\n"), line, got[i], want[i])

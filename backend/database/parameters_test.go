@@ -14,21 +14,22 @@ var scanned = []struct {
 	{Postgres, `SELECT ':a', 'x'':a', '\', :b, E'\':a', ":a", $$:a$$, $t$ $$ :a $t$, a$b$ + :c`, "b c"},
 	{Postgres, "/* /* :a */ :a */ :b --:a\n#:c", "b c"},
 	{Postgres, `SELECT date'\', :a`, "a"},
-	{Postgres, `SELECT $1`, "has no name"},
-	{Postgres, `SELECT $x$ :a`, "has no end"},
-	{Postgres, `SELECT /* /* */`, "has no end"},
+	{Postgres, `SELECT $1`, "error: has no name"},
+	{Postgres, `SELECT $x$ :a`, "error: has no end"},
+	{Postgres, `SELECT /* /* */`, "error: has no end"},
 	{MySQL, "SELECT '\\':a', \"\\\":a\", `:a`, 1--:b # :a\n, /* /* */ :c -- :a\n:d --\n:e, @v:=1", "b c d e"},
-	{MySQL, `SELECT '\'`, "has no end"},
-	{MySQL, `SELECT ?`, "has no name"},
+	{MySQL, `SELECT '\'`, "error: has no end"},
+	{MySQL, `SELECT ?`, "error: has no name"},
 	{SQLite, "SELECT [:a], '\\', :b, `:a`, '$.a' --:a", "b"},
 	{SQLite, `SELECT ';'; /* end */ ;`, ""},
-	{SQLite, `SELECT 1; 'x'`, "more than one statement"},
+	{SQLite, `SELECT 1; 'x'`, "error: more than one statement"},
 }
 
 func TestParametersAreFoundOutsideQuotesAndComments(t *testing.T) {
 	for _, c := range scanned {
 		got, err := c.dialect.parse(c.query)
-		if err == nil && strings.Join(got.names, " ") != c.want || err != nil && (c.want == "" || !strings.HasPrefix(c.want, "has") && !strings.HasPrefix(c.want, "more") || !strings.Contains(err.Error(), c.want)) {
+		if cause, fails := strings.CutPrefix(c.want, "error: "); fails != (err != nil) ||
+			fails && !strings.Contains(err.Error(), cause) || !fails && strings.Join(got.names, " ") != c.want {
 			t.Errorf("%s: got %q, %v; want %q", c.query, got.names, err, c.want)
 		}
 	}
