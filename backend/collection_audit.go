@@ -26,18 +26,18 @@ func (c *collection) compare(ctx context.Context, v *verdict) error {
 		return nil
 	}
 	var names []string
-	for _, version := range c.versionsOf(e.Key, &entrySet{}, nil) {
+	current := c.versionsOf(e.Key, &entrySet{}, nil)
+	for _, version := range current {
 		names = append(names, version.Name)
 	}
-	current, err := c.store.cache.Inspect(names)
+	inspected, err := c.store.cache.Inspect(names)
 	if err != nil {
 		return err
 	}
-	var stamp string
-	for _, version := range current {
-		stamp += version.Value
+	for i, version := range inspected {
+		current[i].Value = version.Value
 	}
-	if !stored.holds(stamp) {
+	if !stored.holds(current.stamp()) {
 		v.Condition = cache.Idle
 		return nil
 	}

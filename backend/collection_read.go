@@ -154,7 +154,7 @@ func (c *collection) renew(ctx context.Context, requests []*cache.Entry) error {
 		shared.Read(again, deadline)
 	}
 	for i, e := range requests {
-		e.Value, e.Err = values[i].Value, values[i].Err
+		e.Value, e.Tier, e.Err = values[i].Value, values[i].Tier, values[i].Err
 	}
 	return nil
 }

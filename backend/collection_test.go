@@ -325,3 +325,18 @@ func TestCollectionsAcrossTheShardsOfACluster(t *testing.T) {
 	writer.must(writer.deleting("name:2"))
 	reader.want("playlist:14", "")
 }
+
+func TestACollectionTellsItsTier(t *testing.T) {
+	w := newWorld(t, tracksSQL)
+	a, b := w.node(withTracks(setup{})), w.node(withTracks(setup{}))
+	for _, title := range []string{"cold", "outdated"} {
+		a.set("title:3", title)
+		a.cache.CatchUp()
+		b.cache.CatchUp()
+		tier := func(n *node) string { return n.Read([]schema.Key{n.key("playlist:2")})[0].Tier.String() }
+		if got := tier(a) + " " + tier(b); got != "database redis" {
+			t.Errorf("%s: %s", title, got)
+		}
+		testserver.Eventually(t, "it is local", func() bool { return tier(b) == "local" })
+	}
+}

@@ -14,7 +14,7 @@ func TestMistakesInCollections(t *testing.T) {
 		list + ", value: title":                               "value is for keys of one row",
 		list + ", on_delete: row":                             "a collection is read only",
 		list + ", score: plays":                               "score is for a sorted_set",
-		list + ", order_by: positon desc":                     `no column "positon"; did you mean "position"?`,
+		list + ", order_by: positio desc":                     `no column "positio"; did you mean "position"?`,
 		list + ", order_by: {position: desc}":                 "order_by: must be a column or a list",
 		list + ", depends_on: users":                          "depends_on is for a query",
 		list + ", max_members: 0":                             "max_members: ",
