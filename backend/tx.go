@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -100,13 +101,8 @@ func isFixed(key schema.Key, row schema.Row, f schema.Field) (bool, error) {
 // Delete does what the key's on_delete says, and reports whether the key existed.
 func (tx *Tx) Delete(key schema.Key) (existed bool, err error) {
 	m := key.Mapping
-	switch m.OnDelete {
-	case schema.DeleteDeny:
-		return false, fmt.Errorf("keys of %s cannot be deleted; set on_delete to row, clear or evict to allow it", m.Pattern)
-	case schema.DeleteRow, schema.DeleteClear:
-		if m.ReadOnly {
-			return false, writable(key)
-		}
+	if err := m.RefuseDelete(); err != nil {
+		return false, err
 	}
 	row, err := tx.Get(key)
 	if err != nil || key.Err != nil {
@@ -172,9 +168,4 @@ func (tx *Tx) LimitCopy(key schema.Key, at time.Time) error {
 	return nil
 }
 
-func writable(key schema.Key) error {
-	if key.Mapping.ReadOnly {
-		return fmt.Errorf("keys of %s cannot be written: the mapping has read_only: true", key.Mapping.Pattern)
-	}
-	return key.Err
-}
+func writable(key schema.Key) error { return cmp.Or(key.Mapping.RefuseWrite(), key.Err) }

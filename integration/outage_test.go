@@ -167,3 +167,15 @@ func TestReplyLostAfterCommit(t *testing.T) {
 	awaitCached(t, reader, "strong:1", "2")
 	db.Expect("SELECT n FROM strong", "2")
 }
+
+func TestRefusalsNeedNoDatabase(t *testing.T) {
+	db := harness.SQLite(t, shopTables)
+	c := harness.Serve(t, db.URL, "", shopMapping).Client()
+	lock, err := db.Begin()
+	harness.Check(t, err)
+	_, err = lock.Exec("UPDATE users SET visits = 1")
+	harness.Check(t, err)
+	c.Refused("SET email:ada@example.com 2", "read_only")
+	c.Refused("DEL user:1:name", "on_delete")
+	harness.Check(t, lock.Rollback())
+}

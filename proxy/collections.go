@@ -28,28 +28,6 @@ func (c *call) members(t schema.CollectionType) (members.Members, error) {
 	return members.Members(row), err
 }
 
-// refuseCollections refuses a write to keys if one is a collection, unless it only evicts.
-func refuseCollections(keys []schema.Key, deleting bool) error {
-	for _, key := range keys {
-		switch m := key.Mapping; {
-		case m.Collection == nil, deleting && !deletesData(key):
-		case deleting:
-			return errorf("keys of %s are collections, which cannot be deleted; delete each member's row key, "+
-				"or set on_delete to evict to drop only the cached copy", m.Pattern)
-		default:
-			return errorf("keys of %s are collections, which are read only; write the member's row key instead%s", m.Pattern, rowKeyOf(m.Table))
-		}
-	}
-	return nil
-}
-
-func rowKeyOf(t *schema.Table) string {
-	if i := slices.IndexFunc(t.Mappings, func(m *schema.Mapping) bool { return !m.ReadOnly }); i >= 0 {
-		return ", such as " + t.Mappings[i].Pattern
-	}
-	return ", for which table " + t.Name + " needs a mapping"
-}
-
 // collectionWrites are Redis's writes whose first argument is a collection.
 var collectionWrites = strings.Fields(`lpush rpush lpushx rpushx lpop rpop blpop brpop lset linsert lrem ltrim lmove blmove rpoplpush brpoplpush
 	sadd srem spop smove zadd zincrby zrem zpopmin zpopmax bzpopmin bzpopmax zremrangebyrank zremrangebyscore zremrangebylex`)
@@ -58,7 +36,7 @@ var collectionWrites = strings.Fields(`lpush rpush lpushx rpushx lpop rpop blpop
 func (c *conn) refuseUnknown(args [][]byte, unknown error) error {
 	if len(args) > 1 && c.user() != nil && c.maySee(args[1]) && slices.ContainsFunc(collectionWrites, func(name string) bool { return is(args[0], name) }) {
 		if key, _ := c.schema.Match(args[1], nil); key.Mapping != nil && key.Mapping.Collection != nil {
-			return refuseCollections([]schema.Key{key}, false)
+			return key.Mapping.RefuseWrite()
 		}
 	}
 	return unknown

@@ -77,7 +77,7 @@ func (c *conn) prepare(req *request) (err error) {
 	}
 	unmapped, err := c.match()
 	if req.keys = run.matched; err == nil && cmd.flags&write != 0 {
-		err = refuseCollections(req.keys, cmd.flags&deletes != 0)
+		err = refuseWrite(req.keys, cmd.flags&deletes != 0)
 	}
 	switch {
 	case err != nil:
@@ -94,6 +94,21 @@ func (c *conn) prepare(req *request) (err error) {
 		return errorf("%s cannot take mapped keys together with unmapped ones such as '%s'; send them separately", cmd.title(), cut(unmapped))
 	default:
 		c.split(req)
+	}
+	return nil
+}
+
+// refuseWrite goes by the mappings alone, so that the mistake shows whatever the
+// rows hold, and none is locked for it.
+func refuseWrite(keys []schema.Key, deleting bool) error {
+	refuse := (*schema.Mapping).RefuseWrite
+	if deleting {
+		refuse = (*schema.Mapping).RefuseDelete
+	}
+	for _, key := range keys {
+		if err := refuse(key.Mapping); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -182,7 +197,7 @@ func (c *conn) prepareRemote(req *request, unknown error) (err error) {
 	}
 	if _, err := c.match(); err != nil {
 		return err
-	} else if err := refuseCollections(run.matched, false); err != nil && cmd.Writes {
+	} else if err := refuseWrite(run.matched, false); err != nil && cmd.Writes {
 		return err
 	} else if len(run.matched) > 0 {
 		return errorf("%s is not implemented for mapped keys, such as those of %s", title(cmd.Name), run.matched[0].Mapping.Pattern)

@@ -1,7 +1,5 @@
 package proxy
 
-import "fmt"
-
 // rowCommands is the part of the command table that works on mapped keys.
 func rowCommands() map[string][]*command {
 	var (
@@ -10,7 +8,7 @@ func rowCommands() map[string][]*command {
 		all   = keySpec{1, -1, 1}
 		pairs = keySpec{1, -1, 2}
 	)
-	groups := map[string][]*command{
+	return map[string][]*command{
 		"string": {
 			define("get", 2, readonly|repeatable|fast, one, get, "Get a column's value, or a row as JSON"),
 			define("mget", -2, readonly|fast, all, mget, "Get the values of several keys"),
@@ -69,26 +67,5 @@ func rowCommands() map[string][]*command {
 			define("pexpireat", -3, write|fast, one, expire(atMillis), "Do what expires says, at a Unix millisecond"),
 			define("persist", 2, write|fast, one, persist, "Set a row's expiry column to NULL"),
 		},
-	}
-	for _, commands := range groups {
-		for _, cmd := range commands {
-			if cmd.flags&(write|deletes) == write { // on_delete: evict suits a read-only key
-				cmd.run = unlessReadOnly(cmd.run)
-			}
-		}
-	}
-	return groups
-}
-
-// unlessReadOnly refuses even a write that would change nothing, so that the
-// mistake shows whatever the row holds.
-func unlessReadOnly(run handler) handler {
-	return func(c *call) error {
-		for _, key := range c.keys {
-			if key.Mapping.ReadOnly {
-				return fmt.Errorf("keys of %s cannot be written: the mapping has read_only: true", key.Mapping.Pattern)
-			}
-		}
-		return run(c)
 	}
 }

@@ -1,5 +1,10 @@
 package schema
 
+import (
+	"fmt"
+	"slices"
+)
+
 // A Mapping is one view of a table's rows, bound to the catalog.
 type Mapping struct {
 	Number   int    // its place in Schema.Mappings
@@ -16,6 +21,35 @@ type Mapping struct {
 	Collection *Collection
 
 	segments []segment
+}
+
+// RefuseWrite returns why no key of m may be written, or nil.
+func (m *Mapping) RefuseWrite() error {
+	switch {
+	case m.Collection != nil:
+		var example string
+		if i := slices.IndexFunc(m.Table.Mappings, func(row *Mapping) bool { return !row.ReadOnly }); i >= 0 {
+			example = ", such as " + m.Table.Mappings[i].Pattern
+		}
+		return fmt.Errorf("keys of %s are collections, which are read only; write the member's row key instead%s", m.Pattern, example)
+	case m.ReadOnly:
+		return fmt.Errorf("keys of %s cannot be written: the mapping has read_only: true", m.Pattern)
+	}
+	return nil
+}
+
+// RefuseDelete is RefuseWrite for DEL.
+func (m *Mapping) RefuseDelete() error {
+	switch {
+	case m.OnDelete == DeleteEvict:
+		return nil
+	case m.Collection != nil:
+		return fmt.Errorf("keys of %s are collections, which cannot be deleted; delete each member's row key, "+
+			"or set on_delete to evict to drop only the cached copy", m.Pattern)
+	case m.OnDelete == DeleteDeny:
+		return fmt.Errorf("keys of %s cannot be deleted; set on_delete to row, clear or evict to allow it", m.Pattern)
+	}
+	return m.RefuseWrite()
 }
 
 // OnDelete says what DEL does.

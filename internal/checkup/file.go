@@ -42,9 +42,11 @@ const (
 	noMappings = `mappings: [{key: "{id}", table: none}]`
 )
 
+var lineEnd = regexp.MustCompile(`\r\n?|\n`)
+
 // Read reports the mistakes that show without the database.
 func (r *Report) Read(name string, data []byte, o schema.Overrides) *File {
-	f := &File{name: name, lines: strings.Split(string(data), "\n"), overrides: o, dropped: map[string]bool{}}
+	f := &File{name: name, lines: lineEnd.Split(string(data), -1), overrides: o, dropped: map[string]bool{}}
 	config, err := schema.Parse(name, data, o)
 	r.Error("", err)
 	f.Config, f.blocks = config, blocksOf(data)
