@@ -73,7 +73,9 @@ func (tx *Tx) recordGroups(t *schema.Table, fields []schema.Field, before, after
 		return old[name] != current[name] || slices.ContainsFunc(fields, func(f schema.Field) bool { return f.Column.Name == name })
 	}
 	for _, g := range groups {
-		if old == nil || current == nil || t.Triggers || g.Reads == nil || slices.ContainsFunc(g.Reads, touched) {
+		if t.Deferred { // the row may yet move to any key
+			tx.outdated[g.wideName] = true
+		} else if old == nil || current == nil || t.Triggers || g.Reads == nil || slices.ContainsFunc(g.Reads, touched) {
 			g.outdate(tx.outdated, old)
 			g.outdate(tx.outdated, current)
 		}

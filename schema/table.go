@@ -33,6 +33,8 @@ type Table struct {
 	Cascades []Cascade
 	// Triggers is set if a write here may run code that changes other rows.
 	Triggers bool
+	// Deferred is set if some of that code runs only at the commit.
+	Deferred bool
 	// Native is the Catalog's own part of the description, which only it reads.
 	Native any
 

@@ -33,6 +33,18 @@ func imageSQL(t *schema.Table, row string, quote func(string) string, spell spel
 	return concat(parts...)
 }
 
+// reported returns the columns that t's triggers, if they are among present, put in their images.
+func reported(t *schema.Table, present []trigger) *schema.Group {
+	g, prefix := &schema.Group{}, namePrefix(t.ID())
+	for _, c := range t.Columns {
+		field := "'" + hex.EncodeToString([]byte(c.Name)) + "='"
+		if slices.ContainsFunc(present, func(p trigger) bool { return strings.HasPrefix(p.name, prefix) && strings.Contains(p.body, field) }) {
+			g.Columns = append(g.Columns, c)
+		}
+	}
+	return g
+}
+
 func pipes(parts ...string) string { return strings.Join(parts, " || ") }
 
 func parseImage(v schema.Value) changes.Image {

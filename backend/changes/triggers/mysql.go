@@ -163,7 +163,7 @@ func (m mysql) present(ctx context.Context) (present []trigger, err error) {
 		WHERE TRIGGER_NAME REGEXP '`+ownName+`' ORDER BY 1`)
 	for _, r := range rows {
 		if name, namespace := r.At(0).Text, r.At(1).Text; strings.Contains(r.At(3).Text, outbox) {
-			present = append(present, trigger{name: name, on: namespace + "." + r.At(2).Text, drop: "DROP TRIGGER IF EXISTS " + qualify(namespace, name)})
+			present = append(present, trigger{name: name, on: namespace + "." + r.At(2).Text, body: r.At(3).Text, drop: "DROP TRIGGER IF EXISTS " + qualify(namespace, name)})
 		}
 	}
 	return present, err

@@ -120,11 +120,11 @@ func spellPostgres(c *schema.Column, ref string) string {
 
 func (p postgres) present(ctx context.Context) (present []trigger, err error) {
 	rows, err := p.db.Query(ctx, `SELECT t.tgname, n.nspname || '.' || c.relname, format('DROP TRIGGER IF EXISTS %I ON %I.%I', t.tgname, n.nspname, c.relname),
-			EXISTS (SELECT FROM pg_trigger o WHERE o.tgname = t.tgname AND o.tgenabled IN ('D', 'R'))
+			EXISTS (SELECT FROM pg_trigger o WHERE o.tgname = t.tgname AND o.tgenabled IN ('D', 'R')), f.prosrc
 		FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_proc f ON f.oid = t.tgfoid
 		WHERE t.tgname ~ '`+ownName+`' AND t.tgparentid = 0 AND f.pronamespace = `+postgresHome+` ORDER BY 1, 2`)
 	for _, r := range rows {
-		present = append(present, trigger{name: r.At(0).Text, on: r.At(1).Text, drop: r.At(2).Text, disabled: r.At(3).Text == "true"})
+		present = append(present, trigger{name: r.At(0).Text, on: r.At(1).Text, drop: r.At(2).Text, disabled: r.At(3).Text == "true", body: r.At(4).Text})
 	}
 	return present, err
 }

@@ -90,10 +90,10 @@ func spellSQLite(c *schema.Column, ref string) string {
 }
 
 func (s sqlite) present(ctx context.Context) (present []trigger, err error) {
-	rows, err := s.db.Query(ctx, "SELECT name, 'main.' || tbl_name FROM sqlite_schema WHERE type = 'trigger' ORDER BY 1")
+	rows, err := s.db.Query(ctx, "SELECT name, 'main.' || tbl_name, sql FROM sqlite_schema WHERE type = 'trigger' ORDER BY 1")
 	for _, r := range rows {
 		if name := r.At(0).Text; ownSQLiteName.MatchString(name) {
-			present = append(present, trigger{name: name, on: r.At(1).Text, drop: "DROP TRIGGER IF EXISTS " + database.Quote(name)})
+			present = append(present, trigger{name: name, on: r.At(1).Text, body: r.At(2).Text, drop: "DROP TRIGGER IF EXISTS " + database.Quote(name)})
 		}
 	}
 	return present, err

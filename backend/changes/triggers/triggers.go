@@ -63,7 +63,7 @@ func New(db database.DB, _ string, tables []*schema.Table) *Feed {
 // A dialect is what differs between databases.
 type dialect interface {
 	// wanted returns the triggers that report t's changes. They follow from the
-	// catalog and the collections alone, so all mapping files agree on them.
+	// catalog and t's groups alone.
 	wanted(ctx context.Context, t *schema.Table) ([]trigger, error)
 	// present returns the installed triggers, of all tables.
 	present(ctx context.Context) ([]trigger, error)
@@ -82,10 +82,10 @@ type dialect interface {
 // A trigger is named for the table that it reports on and for its own text, so
 // its name tells whether it is up to date.
 type trigger struct {
-	name, on string   // on is a table's ID
-	create   []string // of a wanted one
-	drop     string   // of a present one
-	disabled bool
+	name, on   string   // on is a table's ID
+	create     []string // of a wanted one
+	drop, body string   // of a present one
+	disabled   bool
 }
 
 func (t trigger) same(other trigger) bool {
@@ -116,6 +116,8 @@ func (f *Feed) compare(ctx context.Context, ids ...string) (d difference, err er
 			continue
 		}
 		t.TakeGroups(f.mapped)
+		// What another file's collections had reported stays, so that all files agree.
+		t.Groups = append(slices.Clip(t.Groups), reported(t, d.kept))
 		wanted, err := f.dialect.wanted(ctx, t)
 		if err != nil {
 			return d, err

@@ -34,6 +34,23 @@ func TestRowEvents(t *testing.T) {
 	})
 }
 
+func TestFilesWithOtherCollectionsShareTheTriggers(t *testing.T) {
+	each(t, func(r *rig) {
+		plain, users := r.install("users"), r.table("users")
+		users.Groups = []*schema.Group{{Index: schema.Index{Columns: users.Columns[2:]}}}
+		grouped := New(r.db, "", []*schema.Table{users})
+		if err := grouped.Check(r.Context()); !errors.Is(err, install.ErrMissing) {
+			r.Errorf("before its install: %v", err)
+		}
+		r.ok(install.Run(r.Context(), r.db, r.plan(grouped.Install)))
+		r.ok(grouped.Check(r.Context()))
+		r.ok(plain.Check(r.Context()))
+		if statements := r.plan(plain.Install); statements != nil {
+			r.Errorf("the former file would run %q", statements)
+		}
+	})
+}
+
 func TestKeysAreSpelledAsRowsAre(t *testing.T) {
 	cases := map[database.Dialect][][2]string{
 		database.Postgres: {{"bytea", `'\x00ff'`}, {"char(4)", "'a'"}, {"numeric(6,2)", "3.5"}, {"boolean", "true"}, {"date", "'2020-02-03'"},

@@ -41,13 +41,14 @@ const relationSQL = `WITH found AS (SELECT c.oid, n.nspname, c.relname, c.relkin
 SELECT oid, nspname AS namespace, relname AS name, relkind = 'p' AS partitioned, family::text,
 	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgname !~ '^throughline_')
 		OR EXISTS (SELECT FROM pg_class WHERE oid = ANY(family) AND (relhasrules OR relrowsecurity OR relhassubclass AND relkind = 'r')) AS watched,
-	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgname !~ '^throughline_' AND tgtype & 2 = 0) AS after
+	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgname !~ '^throughline_' AND tgtype & 2 = 0) AS after,
+	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgdeferrable) AS deferred
 FROM found, LATERAL (SELECT found.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(found.oid)) AS family) f`
 
 type relation struct {
-	OID                         uint32
-	Namespace, Name, Family     string
-	Partitioned, Watched, After bool
+	OID                                   uint32
+	Namespace, Name, Family               string
+	Partitioned, Watched, After, Deferred bool
 }
 
 // Element is the category of the type or of its elements, or X where their text
@@ -159,7 +160,7 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 }
 
 func assemble(r relation, attributes []attribute, indexes []uniqueIndex) (*schema.Table, *table) {
-	described := &schema.Table{Namespace: r.Namespace, Name: r.Name, Triggers: r.Watched}
+	described := &schema.Table{Namespace: r.Namespace, Name: r.Name, Triggers: r.Watched, Deferred: r.Deferred}
 	t := &table{
 		name: database.Quote(r.Namespace) + "." + database.Quote(r.Name),
 		oid:  r.OID, partitioned: r.Partitioned, afterTriggers: r.After,
