@@ -79,7 +79,7 @@ func (c *conn) infoLines(section string, r *Reading) (lines []string) {
 		}
 	case "Latencystats":
 		for _, s := range latencyFigure.Read(r) {
-			usec := func(q float64) float64 { return s.Latency.Quantile(q).Seconds() * 1e6 }
+			usec := func(q float64) float64 { return s.Latency.quantile(q).Seconds() * 1e6 }
 			lines = append(lines, fmt.Sprintf("latency_percentiles_usec_%s:p50=%.3f,p99=%.3f,p99.9=%.3f", s.Labels[0], usec(.5), usec(.99), usec(.999)))
 		}
 	case "Mappings":

@@ -37,8 +37,8 @@ func (l Latency) Count() (count uint64) {
 	return count
 }
 
-// Quantile estimates the time within which a share q of the commands was answered.
-func (l Latency) Quantile(q float64) time.Duration {
+// quantile estimates the time within which a share q of the commands was answered.
+func (l Latency) quantile(q float64) time.Duration {
 	left, floor := q*float64(l.Count()), time.Duration(0)
 	for i, bound := range LatencyBounds {
 		n := float64(l.Buckets[i])

@@ -47,12 +47,12 @@ func Encode(records []Record) string {
 func Decode(stored string) ([]Record, error) {
 	values := unnest(text(stored))
 	if len(values) < 4 || values[0].Text != version {
-		return nil, ErrFormat
+		return nil, errFormat
 	}
 	writer, errWriter := strconv.ParseInt(values[1].Text, 10, 64)
 	first, errFirst := strconv.ParseInt(values[2].Text, 10, 64)
 	if errWriter != nil || errFirst != nil {
-		return nil, ErrFormat
+		return nil, errFormat
 	}
 	records := make([]Record, len(values)-3)
 	for i, v := range values[3:] {
@@ -64,7 +64,7 @@ func Decode(stored string) ([]Record, error) {
 		for _, change := range unnest(v) {
 			parts := unnest(change)
 			if len(parts) != 5 {
-				return nil, ErrFormat
+				return nil, errFormat
 			}
 			records[i].Changes = append(records[i].Changes, Change{
 				Table: parts[0].Text, Delete: parts[1].Valid, Upsert: parts[2].Valid, Key: decodeFields(parts[3]), Fields: decodeFields(parts[4]),

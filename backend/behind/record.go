@@ -26,8 +26,8 @@ func Applied(db database.DB) install.Table {
 	return install.Table{DB: db, Name: install.Prefix + "applied", Version: 1, Columns: "writer bigint PRIMARY KEY, last_record bigint NOT NULL"}
 }
 
-// ErrFormat is returned for stored bytes that this release cannot read.
-var ErrFormat = errors.New("a queued write is damaged, or from a newer release of Throughline")
+// errFormat is returned for stored bytes that this release cannot read.
+var errFormat = errors.New("a queued write is damaged, or from a newer release of Throughline")
 
 // A Record is one acknowledged write. Its changes are applied together or not at all.
 type Record struct {

@@ -26,13 +26,13 @@ type Part interface {
 	Check(ctx context.Context) error
 }
 
-// A Keeper is a Part that may hold work, which is lost with it.
-type Keeper interface {
+// A keeper is a Part that may hold work, which is lost with it.
+type keeper interface {
 	// Empty returns nil if nothing would be lost, and otherwise says what would.
 	Empty(ctx context.Context) error
 }
 
-// Parts is a Part and a Keeper made of others, which are removed in reverse.
+// Parts is a Part and a keeper made of others, which are removed in reverse.
 type Parts []Part
 
 // Install implements Part.
@@ -67,10 +67,10 @@ func (ps Parts) Check(ctx context.Context) (err error) {
 	return err
 }
 
-// Empty implements Keeper.
+// Empty implements keeper.
 func (ps Parts) Empty(ctx context.Context) (err error) {
 	for _, p := range ps {
-		if k, ok := p.(Keeper); ok {
+		if k, ok := p.(keeper); ok {
 			err = errors.Join(err, k.Empty(ctx))
 		}
 	}

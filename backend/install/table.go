@@ -10,7 +10,7 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// A Table is a helper table, as a Part and a Keeper.
+// A Table is a helper table, as a Part and a keeper.
 //
 // Its version is in the name of a last column that stays NULL, such as format_1.
 // So one statement creates both in every dialect, and a dump keeps them together.
@@ -89,7 +89,7 @@ func (t Table) Check(ctx context.Context) error {
 	return err
 }
 
-// Empty implements Keeper.
+// Empty implements keeper.
 func (t Table) Empty(ctx context.Context) error {
 	if found, err := t.Describe(ctx); found == nil || t.Holds == "" {
 		return err

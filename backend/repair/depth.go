@@ -5,8 +5,8 @@ import (
 	"fmt"
 )
 
-// MaxDepth is where counting stops, which bounds its cost.
-const MaxDepth = 100_000
+// maxDepth is where counting stops, which bounds its cost.
+const maxDepth = 100_000
 
 // A Depth tells how much work the tables hold.
 type Depth struct {
@@ -17,7 +17,7 @@ type Depth struct {
 // Depth takes one query.
 func (t *Tables) Depth(ctx context.Context) (Depth, error) {
 	count := func(table string) string {
-		return fmt.Sprintf("(SELECT count(*) FROM (SELECT 1 FROM %s LIMIT %d) AS counted)", table, MaxDepth)
+		return fmt.Sprintf("(SELECT count(*) FROM (SELECT 1 FROM %s LIMIT %d) AS counted)", table, maxDepth)
 	}
 	rows, err := t.db.Query(ctx, fmt.Sprintf("SELECT %s, %s, (SELECT min(id) FROM %s)", count(t.items.Name), count(t.letters.Name), t.items.Name))
 	if err != nil {

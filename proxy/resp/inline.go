@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-const errQuotes = ProtocolError("unbalanced quotes in request")
+const errQuotes = protocolError("unbalanced quotes in request")
 
 // inline is multibulk for a command typed as one line. It splits the line in
 // place: redcon would allocate the rest of the line for each word.
@@ -15,7 +15,7 @@ func (r *Reader) inline(in []byte) (int, error) {
 	end := bytes.IndexByte(in[r.scanned:], '\n')
 	if end < 0 {
 		if len(in) == r.limits.Inline {
-			return 0, ProtocolError("too big inline request; see limits.inline_length")
+			return 0, protocolError("too big inline request; see limits.inline_length")
 		}
 		r.scanned = len(in)
 		return 0, nil
@@ -31,7 +31,7 @@ func (r *Reader) inline(in []byte) (int, error) {
 			return 0, err
 		}
 		if words++; words > r.limits.Arguments {
-			return 0, ProtocolError("too many words in inline request; see limits.arguments")
+			return 0, protocolError("too many words in inline request; see limits.arguments")
 		}
 		r.args, line = append(r.args, word), rest
 	}

@@ -21,10 +21,10 @@ const (
 	maxHeader = len("$-9223372036854775808\r\n")
 )
 
-// A ProtocolError is input after which no further command can be trusted.
-type ProtocolError string
+// A protocolError is input after which no further command can be trusted.
+type protocolError string
 
-func (e ProtocolError) Error() string { return "Protocol error: " + string(e) }
+func (e protocolError) Error() string { return "Protocol error: " + string(e) }
 
 // ErrHTTP reports an HTTP request. Any web page can make a browser send one to
 // a local port, with commands in its body.
@@ -147,13 +147,13 @@ func (r *Reader) multibulk(in []byte) (int, error) {
 		count, size, ok := header(in)
 		switch {
 		case !ok:
-			return 0, ProtocolError("invalid multibulk length")
+			return 0, protocolError("invalid multibulk length")
 		case size == 0:
 			return 0, nil
 		case r.Stranger && count > strangerArguments:
-			return 0, ProtocolError("unauthenticated multibulk length")
+			return 0, protocolError("unauthenticated multibulk length")
 		case count > int64(r.limits.Arguments):
-			return 0, ProtocolError(fmt.Sprintf("invalid multibulk length: a command may have %d arguments; see limits.arguments", r.limits.Arguments))
+			return 0, protocolError(fmt.Sprintf("invalid multibulk length: a command may have %d arguments; see limits.arguments", r.limits.Arguments))
 		}
 		pos, missing = size, int(max(count, 0))
 	}
@@ -182,25 +182,25 @@ func (r *Reader) bulk(in []byte, room int) (arg []byte, size int, err error) {
 		return nil, 0, nil
 	}
 	if in[0] != '$' {
-		return nil, 0, ProtocolError("expected '$', got '" + string(in[:1]) + "'")
+		return nil, 0, protocolError("expected '$', got '" + string(in[:1]) + "'")
 	}
 	length, from, ok := header(in)
 	switch {
 	case !ok || length < 0:
-		return nil, 0, ProtocolError("invalid bulk length")
+		return nil, 0, protocolError("invalid bulk length")
 	case from == 0:
 		return nil, 0, nil
 	case r.Stranger && length > strangerBulk:
-		return nil, 0, ProtocolError("unauthenticated bulk length")
+		return nil, 0, protocolError("unauthenticated bulk length")
 	case length > int64(room-from-2):
-		return nil, 0, ProtocolError(fmt.Sprintf("invalid bulk length: a command may have %d bytes; see limits.request_size", r.limits.Request))
+		return nil, 0, protocolError(fmt.Sprintf("invalid bulk length: a command may have %d bytes; see limits.request_size", r.limits.Request))
 	}
 	to := from + int(length)
 	switch {
 	case len(in) < to+2:
 		return nil, 0, nil
 	case in[to] != '\r' || in[to+1] != '\n':
-		return nil, 0, ProtocolError("invalid bulk length")
+		return nil, 0, protocolError("invalid bulk length")
 	}
 	return in[from:to:to], to + 2, nil
 }
