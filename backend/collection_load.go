@@ -16,8 +16,13 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// maxSelects bounds the queries that one batch of a collection's keys runs at once.
-const maxSelects = 4
+const (
+	// maxSelects bounds the queries of all collections. It is half of the
+	// database's pool, so that slow ones leave connections for rows.
+	maxSelects = 10
+	// maxBatchSelects leaves some of those to other batches.
+	maxBatchSelects = 4
+)
 
 func (c *collection) selection(key schema.Row) database.Selection {
 	return database.Selection{Mapping: c.mapping, Key: key, Limit: c.MaxMembers + 1}
@@ -42,7 +47,7 @@ func (c *collection) loadStamped(ctx context.Context, entries []*cache.Entry) er
 
 func (c *collection) loadUnder(ctx context.Context, entries []*cache.Entry, stamps []versions) error {
 	var queries errgroup.Group
-	queries.SetLimit(maxSelects)
+	queries.SetLimit(maxBatchSelects)
 	for i, e := range entries {
 		queries.Go(func() error {
 			e.Err = c.query(ctx, e, stamps[i].stamp())
@@ -53,6 +58,10 @@ func (c *collection) loadUnder(ctx context.Context, entries []*cache.Entry, stam
 }
 
 func (c *collection) query(ctx context.Context, e *cache.Entry, stamp string) error {
+	if err := c.store.selects.Acquire(ctx, 1); err != nil {
+		return fmt.Errorf("waiting for the queries of other collections: %w", err)
+	}
+	defer c.store.selects.Release(1)
 	g, s := gathering{collection: c, now: time.Now()}, c.selection(e.Key)
 	s.Visit = g.add
 	c.store.queried.Add(1)

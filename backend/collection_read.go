@@ -63,43 +63,52 @@ func (s *Store) readMixed(keys []schema.Key, watches []*Watch, deadline time.Tim
 	return results
 }
 
+const (
+	// CollectionsAtOnce is how many keys a read fetches together, since any may be large.
+	CollectionsAtOnce = 4
+	// maxHeld is the size of the collections at which a read fetches no more of them.
+	maxHeld = 128 << 20
+)
+
+var errHoldsTooMuch = fmt.Errorf("the collections of one command or transaction are over %d MiB together; read fewer at a time", maxHeld>>20)
+
 // A collectionRead is a key on its way to its members.
 type collectionRead struct {
 	*collection
-	key      schema.Row
 	versions versions
 	value    *cache.Entry
 }
 
 func (s *Store) readCollections(keys []schema.Key, watches []*Watch, deadline time.Time) []Result {
-	reads := make([]collectionRead, len(keys))
-	var current, values, renewals entrySet
+	reads, byName := make([]*collectionRead, len(keys)), map[string]*collectionRead{}
+	var distinct []*collectionRead
+	var current entrySet
 	for i, key := range keys {
-		r := &reads[i]
 		var watch *Watch
 		if watches != nil {
 			watch = watches[i]
 		}
-		if r.collection, r.key = s.collections[key.Mapping.Collection], schema.Row(key.ID); r.cache {
-			r.versions = r.versionsOf(r.key, &current, watch)
+		c, id := s.collections[key.Mapping.Collection], schema.Row(key.ID)
+		r := &collectionRead{collection: c, value: c.entry(c.values, id)}
+		if c.cache {
+			r.versions = c.versionsOf(id, &current, watch)
 		}
+		if byName[r.value.Name] == nil {
+			byName[r.value.Name], distinct = r, append(distinct, r)
+		}
+		reads[i] = byName[r.value.Name]
 	}
 	s.cache.Read(current.list, deadline)
-	for i := range reads {
-		r := &reads[i]
-		source := r.values
-		if r.versions.stamp() == "" {
-			source = r.uncached
+	held := 0
+	for part := range slices.Chunk(distinct, CollectionsAtOnce) {
+		if held <= maxHeld {
+			held += s.readValues(part, deadline)
+			continue
 		}
-		r.value = values.add(r.entry(source, r.key))
-	}
-	s.cache.Read(values.list, deadline)
-	for i := range reads {
-		if r := &reads[i]; outdated(r.value, r.versions) {
-			r.value = renewals.add(r.entry(r.renewals, r.key))
+		for _, r := range part {
+			r.value.Err = errHoldsTooMuch
 		}
 	}
-	s.cache.Read(renewals.list, deadline)
 
 	results := make([]Result, len(keys))
 	for i, r := range reads {
@@ -113,6 +122,28 @@ func (s *Store) readCollections(keys []schema.Key, watches []*Watch, deadline ti
 		}
 	}
 	return results
+}
+
+// readValues answers reads whose versions are known, and returns their size.
+func (s *Store) readValues(reads []*collectionRead, deadline time.Time) (size int) {
+	var values, renewals []*cache.Entry
+	for _, r := range reads {
+		if values = append(values, r.value); r.versions.stamp() == "" {
+			r.value.Source = r.uncached
+		}
+	}
+	s.cache.Read(values, deadline)
+	for _, r := range reads {
+		if outdated(r.value, r.versions) {
+			r.value = r.entry(r.renewals, r.value.Key)
+			renewals = append(renewals, r.value)
+		}
+	}
+	s.cache.Read(renewals, deadline)
+	for _, r := range reads {
+		size += len(r.value.Value)
+	}
+	return size
 }
 
 // outdated reports whether e came from a cache, and may not be served. What the

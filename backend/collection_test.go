@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
@@ -339,4 +340,53 @@ func TestACollectionTellsItsTier(t *testing.T) {
 		}
 		testserver.Eventually(t, "it is local", func() bool { return tier(b) == "local" })
 	}
+}
+
+func TestOneReadHoldsOnlySoManyCollections(t *testing.T) {
+	n := newWorld(t, tracksSQL).node(setup{solo: true, timeout: time.Minute, mappings: `
+  - {key: "big:{p}", query: "SELECT repeat(:p, 12000000) AS s", list: s, depends_on: tracks}`})
+	var keys []schema.Key
+	for _, p := range "abcdefghijklmna" {
+		keys = append(keys, n.key("big:"+string(p)))
+	}
+	for i, r := range n.Read(keys) {
+		if refused := i == 12 || i == 13; errors.Is(r.Err, errHoldsTooMuch) != refused || r.Row.Exists() == refused {
+			t.Errorf("key %d: %d bytes, %v", i, len(r.Row), r.Err)
+		}
+	}
+	if queries := n.Stats().Queries; queries != 12 {
+		t.Errorf("%d queries", queries)
+	}
+}
+
+func TestSlowCollectionsLeaveConnectionsForRows(t *testing.T) {
+	const slow, waiting = 6, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+	w, c := newWorld(t, tracksSQL), setup{timeout: time.Minute, mappings: "\n  - {key: 'name:{id}', table: users, value: name}"}
+	for i := range slow {
+		c.mappings += fmt.Sprintf("\n  - {key: 'slow%d:{playlist}', table: tracks, list: id, max_members: %d}", i, 10+i)
+	}
+	n := w.node(c)
+	unlock := w.hold("LOCK tracks")
+	var readers sync.WaitGroup
+	for i := range slow {
+		readers.Go(func() {
+			var keys []schema.Key
+			for playlist := range CollectionsAtOnce {
+				keys = append(keys, n.key(fmt.Sprintf("slow%d:%d", i, playlist)))
+			}
+			for _, r := range n.Read(keys) {
+				if r.Err != nil {
+					t.Error(r.Err)
+				}
+			}
+		})
+	}
+	testserver.Eventually(t, "all are asked for, and the queries wait", func() bool {
+		var count int
+		return w.sql.QueryRow(waiting).Scan(&count) == nil && count >= maxSelects && n.Stats().Misses >= slow*CollectionsAtOnce
+	})
+	n.set("name:1", "B")
+	w.want(waiting, fmt.Sprint(maxSelects))
+	unlock()
+	readers.Wait()
 }

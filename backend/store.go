@@ -16,6 +16,7 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/database"
@@ -53,9 +54,10 @@ type Store struct {
 	log                   *slog.Logger
 
 	commits    batch.Queue[*job]
-	enqueues   batch.Queue[*job] // for write-behind
-	queue      *cache.Queue      // nil on a single node
-	writers    chan writer       // that are not in use
+	enqueues   batch.Queue[*job]   // for write-behind
+	queue      *cache.Queue        // nil on a single node
+	writers    chan writer         // that are not in use
+	selects    *semaphore.Weighted // the running queries of collections
 	guessPause atomic.Int64
 	flusher    *flusher
 	cursors    *lru.Cache[uint64, place]
@@ -84,7 +86,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 	}
 	store := &Store{
 		db: db, cache: c, tables: s.Tables, indexes: map[*schema.Index]*index{}, byID: map[string]*schema.Table{},
-		groups: map[string][]*group{}, collections: map[*schema.Collection]*collection{},
+		groups: map[string][]*group{}, collections: map[*schema.Collection]*collection{}, selects: semaphore.NewWeighted(maxSelects),
 		timeout: cmp.Or(o.Timeout, defaultTimeout), log: log, repairs: o.Repairs, passive: o.Passive, writesBehind: s.WritesBehind(),
 	}
 	store.commits = batch.Queue[*job]{Run: grouped(store.transact), MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 8}

@@ -193,3 +193,19 @@ func TestLocalHitsOnCollectionsDoNotAllocate(t *testing.T) {
 		t.Errorf("%v allocations for %q", allocs, reply)
 	}
 }
+
+// One read of them all would pass the limit on what it may hold.
+func TestAPipelineFetchesFewCollectionsAtOnce(t *testing.T) {
+	f := start(t)
+	f.reload(mappings + `  - {key: "big:{p}", query: "SELECT :p || hex(zeroblob(6000000)) AS s", list: s, depends_on: users}`)
+	w, script := dial(t, f.addr), ""
+	for i := range 14 {
+		script += fmt.Sprintf("LLEN big:%d\r\n", i)
+	}
+	w.send(script)
+	for i := range 14 {
+		if got := w.reply(); got != ":1\r\n" {
+			t.Errorf("key %d: %q", i, got)
+		}
+	}
+}

@@ -18,11 +18,12 @@ const (
 // A run is consecutive requests with one route, waiting to go as one batch.
 // Each run ends before the next begins, so commands take effect in order.
 type run struct {
-	route    route
-	tracked  bool
-	requests []request
-	keys     []schema.Key // of all requests
-	window   int          // how many requests may go to Redis at once
+	route       route
+	tracked     bool
+	requests    []request
+	keys        []schema.Key // of all requests
+	collections int          // how many of keys are such
+	window      int          // how many requests may go to Redis at once
 
 	arrived backend.Moment // of the input at hand; 0 once anything may have waited
 	streak  streak
@@ -51,7 +52,7 @@ func (r *run) trim() {
 }
 
 func (r *run) full() bool {
-	return len(r.keys) >= maxRunKeys || r.route == relaying && len(r.requests) >= r.window
+	return len(r.keys) >= maxRunKeys || r.collections >= backend.CollectionsAtOnce || r.route == relaying && len(r.requests) >= r.window
 }
 
 // dispatch answers a command or adds it to the run.
@@ -109,6 +110,11 @@ func (c *conn) dispatch(args [][]byte) {
 		first := len(run.keys)
 		run.keys = append(run.keys, req.keys...)
 		req.keys = slices.Clip(run.keys[first:])
+		for _, key := range req.keys {
+			if key.Mapping.Collection != nil {
+				run.collections++
+			}
+		}
 		run.route, run.tracked, run.requests = req.route, req.tracked, append(run.requests, req)
 	}
 }
@@ -159,7 +165,7 @@ func (c *conn) finishRun() {
 		c.finishRelays()
 	}
 	clear(run.requests)
-	run.requests, run.keys = run.requests[:0], run.keys[:0]
+	run.requests, run.keys, run.collections = run.requests[:0], run.keys[:0], 0
 }
 
 func (c *conn) finishReads() {
