@@ -38,7 +38,7 @@ type collection struct {
 	values, renewals, uncached *cache.Source
 }
 
-var errCollectionInTx = errors.New("a collection cannot be watched, nor used in a transaction that writes or watches mapped keys; " +
+var errCollectionInTx = errors.New("a collection cannot be watched, nor read in a transaction that writes or watches mapped keys; " +
 	"read it before or after, and watch its members' row keys")
 
 func (s *Store) addCollection(m *schema.Mapping) {

@@ -260,7 +260,7 @@ func TestExpiredMembersDoNotShow(t *testing.T) {
 
 func TestMembersWrittenBehindShowAfterTheFlush(t *testing.T) {
 	w := newQueueWorld(t)
-	n := w.node(setup{mappings: items.mappings + "\n  - {key: 'with:{stock}', table: items, set: name}"})
+	n := w.node(setup{mappings: items.mappings + "\n  - {key: 'with:{stock}', table: items, set: name, on_delete: evict}"})
 	n.wantCached("with:10", "A")
 	n.wantCached("with:11", "")
 	n.must(n.adding("stock:1", 1))
@@ -268,7 +268,10 @@ func TestMembersWrittenBehindShowAfterTheFlush(t *testing.T) {
 		t.Fatal(err)
 	}
 	n.want("with:10", "")
-	n.want("with:11", "A")
+	n.wantCached("with:11", "A")
+	w.exec("UPDATE items SET name = 'B' WHERE name = 'A'")
+	n.must(n.deleting("with:11"))
+	n.want("with:11", "B")
 }
 
 func TestAuditOfCollections(t *testing.T) {

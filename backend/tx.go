@@ -13,7 +13,9 @@ import (
 
 // Get returns the key's current row, which stays locked until the commit.
 func (tx *Tx) Get(key schema.Key) (schema.Row, error) {
-	if key.Err != nil {
+	if isCollection(key) {
+		return "", errCollectionInTx
+	} else if key.Err != nil {
 		return "", nil
 	}
 	if tx.triggered != nil {
@@ -99,12 +101,16 @@ func isFixed(key schema.Key, row schema.Row, f schema.Field) (bool, error) {
 }
 
 // Delete does what the key's on_delete says, and reports whether the key existed.
+// A collection never did, since a transaction cannot read it.
 func (tx *Tx) Delete(key schema.Key) (existed bool, err error) {
 	m := key.Mapping
 	if err := m.RefuseDelete(); err != nil {
 		return false, err
 	}
-	row, err := tx.Get(key)
+	var row schema.Row
+	if !isCollection(key) {
+		row, err = tx.Get(key)
+	}
 	if err != nil || key.Err != nil {
 		return false, err
 	}
@@ -138,6 +144,9 @@ func (tx *Tx) Evict(key schema.Key, row schema.Row) {
 
 // entryNames returns the names under which key and its row are cached.
 func (tx *Tx) entryNames(key schema.Key, row schema.Row) []string {
+	if isCollection(key) {
+		return tx.store.collections[key.Mapping.Collection].evictable(schema.Row(key.ID))
+	}
 	x := tx.indexes[key.Mapping.Index]
 	names := []string{x.name(schema.Row(key.ID))}
 	if row.Exists() && !x.direct {

@@ -66,17 +66,15 @@ func (s *Store) write(queue *batch.Queue[*job], writes []*Write, deadline time.T
 	j := &job{}
 	terms := batch.Terms{Deadline: deadline}
 	for _, w := range writes {
-		if slices.ContainsFunc(w.Keys, isCollection) {
-			w.Err = errCollectionInTx
-			continue
-		}
 		if anyNeedsFence(w.Keys) && !s.cache.Reachable() {
 			w.Err = classify(errUnfenced(cache.ErrAway))
 			continue
 		}
 		j.writes = append(j.writes, w)
 		for _, key := range w.Keys {
-			terms.Names = append(terms.Names, s.indexes[key.Mapping.Index].name(schema.Row(key.ID)))
+			if !isCollection(key) {
+				terms.Names = append(terms.Names, s.indexes[key.Mapping.Index].name(schema.Row(key.ID)))
+			}
 		}
 	}
 	if j.writes == nil {
@@ -180,7 +178,7 @@ func (tx *Tx) run(writes []*Write) error {
 	}
 	if blind {
 		tx.assume(keys)
-	} else if err := tx.lock(keys); err != nil {
+	} else if err := tx.lock(slices.DeleteFunc(keys, isCollection)); err != nil {
 		return err
 	}
 	for _, w := range writes {

@@ -140,7 +140,7 @@ func TestCollectionsAmongOtherCommands(t *testing.T) {
 			HSET set:1 a b => -ERR …read only…
 			EXPIRE list:1 5 => -ERR …read only…
 			DEL list:1 => -ERR …on_delete…
-			DEL set:1 item:1 => -ERR a collection cannot…
+			DEL list:1 item:1 => -ERR …on_delete…
 			SRANDMEMBER set:1 -9223372036854775807 => -ERR …fewer members
 			SCAN 0 MATCH list:* => -ERR SCAN cannot list…
 			WATCH list:1 => -ERR a collection cannot be watched…
@@ -150,11 +150,17 @@ func TestCollectionsAmongOtherCommands(t *testing.T) {
 			LLEN list:1 => :2
 			CACHE EXPLAIN list:1 => *10 $7 mapping $8 list:{k} …ORDER BY…tier $5 local…`)
 		w.exec("LLEN list:1, SCARD list:1, GET user:1:name", "*3 :2 -WRONGTYPE… $3 Ada")
-		w.exec("HSET item:1 name z, LLEN list:1", "-EXECABORT …a collection cannot…")
+		for _, read := range []string{"LLEN list:1", "EXISTS list:1", "TTL list:1", "MGET json:1", "GET json:1"} {
+			w.exec("HSET item:1 name z, "+read, "-EXECABORT …a collection cannot…")
+		}
+		w.play("HGET item:1 name => $1 a")
 		w.play("WATCH item:1 => +OK")
 		w.exec("LLEN list:1", "-EXECABORT …a collection cannot…")
 
-		for i, evict := range []string{"CACHE EVICT set:1 => +OK", "CACHE FLUSH items => +OK", "CACHE FLUSH => +OK", "DEL set:1 set:2 => :1"} {
+		for i, evict := range []string{"CACHE EVICT set:1 => +OK", "CACHE FLUSH items => +OK", "CACHE FLUSH => +OK", "DEL set:1 set:2 => :1",
+			"HSET item:99 k 9 => :1\nDEL set:1 set:x item:99 => :1",
+			"MULTI => +OK\nHSET user:1 name Z => +QUEUED\nDEL set:1 => +QUEUED\nEXEC => *2 :0 :0",
+		} {
 			w.play(fmt.Sprint("SCARD set:1 => :", 2+i))
 			_, err := f.sql.Exec("INSERT INTO items (k, name) VALUES (1, ?)", fmt.Sprint("n", i))
 			check(t, err)
