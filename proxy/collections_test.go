@@ -215,3 +215,17 @@ func TestAPipelineFetchesFewCollectionsAtOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestAQueryComparesByTheColumnsOwnCollation(t *testing.T) {
+	f := start(t)
+	_, err := f.sql.Exec(`CREATE TABLE posts (id INTEGER PRIMARY KEY, tag TEXT COLLATE NOCASE, title TEXT);
+		CREATE UNIQUE INDEX by_tag ON posts (tag COLLATE BINARY);
+		INSERT INTO posts VALUES (1, 'Go', 'a')`)
+	check(t, err)
+	f.reload(mappings + `  - {key: "post:{id}", table: posts}
+  - {key: "q:{tag}", query: "SELECT title FROM posts WHERE tag = :tag", list: title, depends_on: {posts: tag}}`)
+	dial(t, f.addr).play(`
+		LRANGE q:go 0 -1 => *1 $1 a
+		HSET post:1 title b => :0
+		LRANGE q:go 0 -1 => *1 $1 b`)
+}

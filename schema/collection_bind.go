@@ -92,7 +92,7 @@ func (r *report) depend(c *Collection, d dependencyEntry, t *Table, reads []stri
 			reads = append(reads, column.Name)
 		}
 		// Otherwise the row's value does not tell how the key is spelled, and the group is a wider one.
-		if column.Exact && column.Kind == p.Column.Kind {
+		if column.Exact && column.Kind == p.Column.Kind && (c.Query == "" || !column.Collated) {
 			held[column] = at
 		}
 	}

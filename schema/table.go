@@ -125,6 +125,9 @@ type Column struct {
 	// Canonical text, and the database returns that text. A case-insensitive
 	// collation is not exact.
 	Exact bool
+	// Collated is set if it may be Exact only under its indexes' collation, and
+	// not under its own, by which a user's query compares it.
+	Collated bool
 	// Plain is set when the database stores every Canonical value as it is, and
 	// nothing else depends on it: no limit on length, constraint, unique index,
 	// trigger or generated column. Updates of it can be merged unobserved.

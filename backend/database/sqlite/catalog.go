@@ -137,7 +137,8 @@ func assemble(r relation, attributes []attribute) (*schema.Table, *table) {
 			c.Bits = 64
 		}
 		verbatim := kind == schema.Int || kind == schema.Bool || kind == schema.Bytes || kind == schema.Text
-		c.Exact = verbatim && (kind != schema.Text || !hasCollation.MatchString(r.SQL))
+		c.Collated = kind == schema.Text && hasCollation.MatchString(r.SQL)
+		c.Exact = verbatim && !c.Collated
 		c.Plain = verbatim && !r.Triggers && !a.Generated && a.PK == 0 && !slices.Contains(inFormula, a.Name)
 		described.Columns = append(described.Columns, c)
 	}
