@@ -53,7 +53,7 @@ func (r *report) bindMembers(e *entry, m *Mapping) (reads []string) {
 	c.Selected = []*Column{find(e.member())}
 	if c.Type == SortedSet {
 		score := find(word{c.Score, e.lines["score"]})
-		if score != nil && !slices.Contains([]Kind{Int, Decimal, Float, Time}, score.Kind) {
+		if score != nil && !canScore(score) {
 			r.add(e.lines["score"], "score needs a column of numbers or timestamps, and %q is %s; name another, or compute it in a query", score.Name, score.Type)
 		}
 		c.Selected = append(c.Selected, score)
@@ -70,6 +70,8 @@ func (r *report) bindMembers(e *entry, m *Mapping) (reads []string) {
 	}
 	return reads
 }
+
+func canScore(c *Column) bool { return slices.Contains([]Kind{Int, Decimal, Float, Time}, c.Kind) }
 
 func (e *entry) member() word {
 	return word{e.Member, cmp.Or(e.lines["list"], e.lines["set"], e.lines["sorted_set"])}
@@ -136,8 +138,8 @@ func (m *Mapping) hideExpired() {
 
 // checkResult reports a query that the database refuses, or that lacks a named column.
 func (r *report) checkResult(ctx context.Context, catalog Catalog, e *entry, m *Mapping) {
-	names, err := catalog.DescribeCollection(ctx, m)
-	switch {
+	columns, err := catalog.DescribeCollection(ctx, m)
+	switch names := columnNames(columns); {
 	case err != nil && e.Query == "":
 		r.add(e.member().line, "the database cannot select the members of %q: %v", m.Pattern, err)
 	case err != nil:
@@ -152,6 +154,9 @@ func (r *report) checkResult(ctx context.Context, catalog Catalog, e *entry, m *
 			if name.text != "" && !slices.Contains(names, name.text) {
 				r.add(name.line, "the query has no result column %q; %s", name.text, suggest(name.text, names))
 			}
+		}
+		if score := findColumn(columns, e.Score); e.Score != "" && score != nil && score.Type != "" && !canScore(score) {
+			r.add(e.lines["score"], "score needs a column of numbers or timestamps, and %q is %s; name another, or cast it in the query", score.Name, score.Type)
 		}
 	}
 }

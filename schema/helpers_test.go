@@ -65,8 +65,8 @@ func (shop) Tables(context.Context) ([]string, error) {
 	return []string{"cart_items", "files", "log", "products", "users"}, nil
 }
 
-func (shop) DescribeCollection(context.Context, *Mapping) ([]string, error) {
-	return []string{"name", "quantity"}, nil
+func (shop) DescribeCollection(context.Context, *Mapping) ([]*Column, error) {
+	return []*Column{{Name: "name", Type: "text"}, {Name: "quantity", Kind: Int, Type: "integer"}}, nil
 }
 
 // head takes up two lines, so the first mapping is on line 3.

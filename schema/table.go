@@ -10,8 +10,8 @@ type Catalog interface {
 	// Tables lists the names that Describe knows, as a user would write them.
 	Tables(ctx context.Context) ([]string, error)
 	// DescribeCollection has the database check the query of a collection, and
-	// returns the names of its result columns.
-	DescribeCollection(ctx context.Context, m *Mapping) ([]string, error)
+	// returns its result columns.
+	DescribeCollection(ctx context.Context, m *Mapping) ([]*Column, error)
 }
 
 // A Table is a database table as the proxy uses it. A Catalog fills in what

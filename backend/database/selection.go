@@ -51,23 +51,35 @@ type Output struct {
 	Untyped bool
 }
 
-// Scan passes results to Visit, and returns the names of their columns. output
-// describes the i'th of them. The caller closes results.
-func (s Selection) Scan(results *sql.Rows, output func(i int, t *sql.ColumnType) Output) (names []string, err error) {
+// Outputs say how a dialect reads what it selects.
+type Outputs struct {
+	Decoder func(*schema.Table, *schema.Column) Decoder // of a table's column
+	Result  func(*sql.ColumnType) Output                // of a query's
+}
+
+// Scan passes results to Visit, and returns their columns. One that the database
+// gives no type has no Type. The caller closes results.
+func (s Selection) Scan(results *sql.Rows, outputs Outputs) (columns []*schema.Column, err error) {
 	types, err := results.ColumnTypes()
 	if err != nil {
 		return nil, err
 	}
 	fields, dest := make([]schema.Field, len(types)), make([]any, len(types))
 	for i, t := range types {
-		names, dest[i] = append(names, t.Name()), &outputCell{output(i, t), &fields[i]}
+		var o Output
+		if c := s.Mapping.Collection; c.Query == "" {
+			o = Output{Column: c.Selected[i], Decode: outputs.Decoder(s.Mapping.Table, c.Selected[i])}
+		} else if o = outputs.Result(t); !o.Untyped {
+			o.Column.Type = strings.ToLower(t.DatabaseTypeName())
+		}
+		columns, dest[i] = append(columns, o.Column), &outputCell{o, &fields[i]}
 	}
 	for results.Next() {
 		if err := results.Scan(dest...); err != nil || !s.Visit(fields) {
-			return names, err
+			return columns, err
 		}
 	}
-	return names, results.Err()
+	return columns, results.Err()
 }
 
 type outputCell struct {

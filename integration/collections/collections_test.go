@@ -129,6 +129,8 @@ func TestQueriesAreCheckedAtStart(t *testing.T) {
 			file += fmt.Sprintf("  - {key: 'k%d:{p}', list: title, depends_on: {tracks: playlist}, query: %q}\n", i, c[0])
 			want = append(want, c[1])
 		}
+		file += "  - {key: z, sorted_set: id, score: title, depends_on: tracks, query: 'SELECT id, title FROM tracks'}\n"
+		want = append(want, "score needs a column of numbers")
 		output, code := harness.Run(t, harness.ServeCommand(t, file, "--database", db.URL))
 		for i, cause := range want {
 			_, rest, _ := strings.Cut(output, fmt.Sprintf("mapping.yaml:%d: ", i+2))

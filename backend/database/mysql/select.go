@@ -19,7 +19,7 @@ import (
 const erReadOnlyTransaction = 1792
 
 // DescribeCollection implements schema.Catalog.
-func (db *DB) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]string, error) {
+func (db *DB) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]*schema.Column, error) {
 	return db.selectRows(ctx, database.Selection{Mapping: m})
 }
 
@@ -59,7 +59,7 @@ func encodeParameter(p schema.Parameter, text string) (any, bool) {
 	return arg, ok && (c.rounds == nil || !c.rounds(text))
 }
 
-func (db *DB) selectRows(ctx context.Context, s database.Selection) (names []string, err error) {
+func (db *DB) selectRows(ctx context.Context, s database.Selection) (columns []*schema.Column, err error) {
 	statement, err := selectionSQL(s)
 	if err != nil {
 		return nil, err
@@ -67,13 +67,6 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (names []str
 	args, possible := statement.Arguments(s, encodeParameter)
 	if !possible {
 		return nil, nil
-	}
-	collection, output := s.Mapping.Collection, resultOutput
-	if collection.Query == "" {
-		output = func(i int, _ *sql.ColumnType) database.Output {
-			c := collection.Selected[i]
-			return database.Output{Column: c, Decode: native(s.Mapping.Table).columns[c.Name].decode}
-		}
 	}
 	if deadline, ok := ctx.Deadline(); ok && db.mariaDB {
 		statement.SQL = fmt.Sprintf("SET STATEMENT max_statement_time = %.3f FOR %s", max(time.Until(deadline).Seconds(), 0.001), statement.SQL)
@@ -87,7 +80,7 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (names []str
 	defer abandon()
 	results, err := c.QueryContext(reading, statement.SQL, args...)
 	if err == nil {
-		if names, err = s.Scan(results, output); results.Next() {
+		if columns, err = s.Scan(results, selectOutputs); results.Next() {
 			abandon() // or closing would read all the rest
 		}
 		_ = results.Close()
@@ -95,7 +88,7 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (names []str
 	if numberOf(err) == erReadOnlyTransaction {
 		return nil, database.Reject("a collection's query must not write: " + err.Error())
 	}
-	return names, classify(err)
+	return columns, classify(err)
 }
 
 // beginReading starts a transaction that cannot write.
@@ -119,9 +112,14 @@ func endReading(ctx context.Context, c *sqlx.Conn) {
 	_ = c.Close()
 }
 
+var selectOutputs = database.Outputs{
+	Decoder: func(t *schema.Table, c *schema.Column) database.Decoder { return native(t).columns[c.Name].decode },
+	Result:  resultOutput,
+}
+
 // resultOutput spells a query's column as a table's of the same type, but that a
 // result does not tell a boolean from a number.
-func resultOutput(_ int, t *sql.ColumnType) database.Output {
+func resultOutput(t *sql.ColumnType) database.Output {
 	o := database.Output{Column: &schema.Column{Name: t.Name()}, Decode: database.Decode}
 	switch name := strings.ToLower(strings.TrimPrefix(t.DatabaseTypeName(), "UNSIGNED ")); {
 	case intBits[name] != 0, name == "year", name == "decimal", name == "double", name == "float":

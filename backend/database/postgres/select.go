@@ -12,7 +12,7 @@ import (
 )
 
 // DescribeCollection implements schema.Catalog.
-func (db *DB) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]string, error) {
+func (db *DB) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]*schema.Column, error) {
 	return db.selectRows(ctx, database.Selection{Mapping: m})
 }
 
@@ -51,7 +51,7 @@ func encodeParameter(p schema.Parameter, text string) (any, bool) {
 	return text, native(p.Table).check([]*schema.Column{p.Column}, schema.NewRow(schema.ValueOf(text))) == nil
 }
 
-func (db *DB) selectRows(ctx context.Context, s database.Selection) (names []string, err error) {
+func (db *DB) selectRows(ctx context.Context, s database.Selection) (columns []*schema.Column, err error) {
 	statement, err := selectionSQL(s)
 	if err != nil {
 		return nil, err
@@ -59,13 +59,6 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (names []str
 	args, possible := statement.Arguments(s, encodeParameter)
 	if !possible {
 		return nil, nil
-	}
-	collection, output := s.Mapping.Collection, resultOutput
-	if collection.Query == "" {
-		output = func(i int, _ *sql.ColumnType) database.Output {
-			c := collection.Selected[i]
-			return database.Output{Column: c, Decode: native(s.Mapping.Table).columns[c.Name].decode}
-		}
 	}
 	c, err := db.beginReading(ctx)
 	if err != nil {
@@ -78,17 +71,17 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (names []str
 			return err
 		}
 		defer func() { _ = results.Close() }()
-		names, err = s.Scan(results, output)
+		columns, err = s.Scan(results, selectOutputs)
 		return err
 	})
 	c.link.broken = c.link.broken || c.exec(ctx, "ROLLBACK") != nil
 	switch {
 	case codeOf(err) == readOnly:
 		return nil, database.Reject("a collection's query must not write: " + err.Error())
-	case badValue(err) && collection.Query == "" && s.Limit > 0: // only the key is cast
+	case badValue(err) && s.Mapping.Collection.Query == "" && s.Limit > 0: // only the key is cast
 		return nil, nil
 	}
-	return names, classify(err)
+	return columns, classify(err)
 }
 
 // beginReading starts a transaction that cannot write, and prints values as the builtins do.
@@ -111,8 +104,13 @@ var timeLayouts = map[string]string{
 	"time": "15:04:05.999999", "timetz": "15:04:05.999999-07:00",
 }
 
+var selectOutputs = database.Outputs{
+	Decoder: func(t *schema.Table, c *schema.Column) database.Decoder { return native(t).columns[c.Name].decode },
+	Result:  resultOutput,
+}
+
 // resultOutput spells a query's column as a table's of the same type.
-func resultOutput(_ int, t *sql.ColumnType) database.Output {
+func resultOutput(t *sql.ColumnType) database.Output {
 	name := strings.ToLower(t.DatabaseTypeName())
 	return database.Output{Column: &schema.Column{Name: t.Name(), Kind: builtins[name].kind}, Decode: func(src any) string {
 		switch v := src.(type) {

@@ -177,7 +177,7 @@ func (s *Set) List(ctx context.Context, page database.Page) ([]schema.Row, error
 }
 
 // DescribeCollection implements schema.Catalog.
-func (s *Set) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]string, error) {
+func (s *Set) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]*schema.Column, error) {
 	return s.reign.Load().DescribeCollection(ctx, m)
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 // DescribeCollection implements schema.Catalog.
-func (db *DB) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]string, error) {
+func (db *DB) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]*schema.Column, error) {
 	return db.selectRows(ctx, database.Selection{Mapping: m})
 }
 
@@ -59,17 +59,10 @@ func selectionSQL(s database.Selection) (query string, args []any, err error) {
 	return query, args, nil
 }
 
-func (db *DB) selectRows(ctx context.Context, s database.Selection) (names []string, err error) {
+func (db *DB) selectRows(ctx context.Context, s database.Selection) (columns []*schema.Column, err error) {
 	query, args, err := selectionSQL(s)
 	if err != nil {
 		return nil, err
-	}
-	collection, output := s.Mapping.Collection, resultOutput
-	if collection.Query == "" {
-		output = func(i int, _ *sql.ColumnType) database.Output {
-			c := collection.Selected[i]
-			return database.Output{Column: c, Decode: native(s.Mapping.Table).columns[c.Name].decode}
-		}
 	}
 	err = db.read(ctx, func(c *sqlx.Conn) error {
 		if _, err := c.ExecContext(context.WithoutCancel(ctx), "PRAGMA query_only = ON"); err != nil {
@@ -81,16 +74,17 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (names []str
 			return err
 		}
 		defer func() { _ = results.Close() }()
-		names, err = s.Scan(results, output)
+		columns, err = s.Scan(results, selectOutputs)
 		return err
 	})
 	// Inside another query, the second column of one name gets a suffix.
-	for i, name := range names {
-		if first, renamed := strings.CutSuffix(name, ":1"); renamed && slices.Contains(names, first) {
-			names[i] = first
+	for _, c := range columns {
+		first, renamed := strings.CutSuffix(c.Name, ":1")
+		if renamed && slices.ContainsFunc(columns, func(other *schema.Column) bool { return other.Name == first }) {
+			c.Name = first
 		}
 	}
-	return names, err
+	return columns, err
 }
 
 func allowWrites(c *sqlx.Conn) {
@@ -99,8 +93,13 @@ func allowWrites(c *sqlx.Conn) {
 	}
 }
 
+var selectOutputs = database.Outputs{
+	Decoder: func(t *schema.Table, c *schema.Column) database.Decoder { return native(t).columns[c.Name].decode },
+	Result:  resultOutput,
+}
+
 // resultOutput spells a query's column as the table's that it comes from.
-func resultOutput(_ int, t *sql.ColumnType) database.Output {
+func resultOutput(t *sql.ColumnType) database.Output {
 	c := typeOf(t.DatabaseTypeName())
 	return database.Output{Column: &schema.Column{Name: t.Name(), Kind: c.kind}, Untyped: c.untyped, Decode: func(src any) string {
 		switch at, parsed := src.(time.Time); { // by the driver
