@@ -169,3 +169,13 @@ func TestTheDemoHasCollections(t *testing.T) {
 	c.Expect("SMEMBERS cart:1", "[1 2]")
 	c.Expect("GET user:1:cart", `[{"name":"Keyboard","price":49.90,"quantity":1},{"name":"Mouse","price":19.50,"quantity":3}]`)
 }
+
+func TestTheDatabaseEndsAQueryAtItsDeadline(t *testing.T) {
+	t.Parallel()
+	db := harness.MySQL(t, "CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+	c := harness.Serve(t, db.URL, "", `
+limits: {command_timeout: 30s}
+mappings:
+  - {key: limit, list: ms, depends_on: t, query: "SELECT /*M! @@max_statement_time * 1000 */ /*!80000 @@max_execution_time */ BETWEEN 1 AND 30000 AS ms"}`).Client()
+	c.Expect("LINDEX limit 0", "1")
+}

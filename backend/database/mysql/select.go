@@ -75,7 +75,7 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (columns []*
 	if err != nil {
 		return nil, classify(err)
 	}
-	defer endReading(ctx, c)
+	defer db.endReading(ctx, c)
 	reading, abandon := context.WithCancel(ctx)
 	defer abandon()
 	results, err := c.QueryContext(reading, statement.SQL, args...)
@@ -91,22 +91,31 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (columns []*
 	return columns, classify(err)
 }
 
-// beginReading starts a transaction that cannot write.
+// beginReading starts a transaction that cannot write. MySQL has no time limit
+// for one statement of any form, so there the session gets it.
 func (db *DB) beginReading(ctx context.Context) (*sqlx.Conn, error) {
 	c, err := db.pool.Connx(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := c.ExecContext(ctx, "START TRANSACTION READ ONLY"); err != nil {
-		endReading(ctx, c)
+	_, err = c.ExecContext(ctx, "START TRANSACTION READ ONLY")
+	if deadline, ok := ctx.Deadline(); ok && err == nil && !db.mariaDB {
+		_, err = c.ExecContext(ctx, fmt.Sprint("SET max_execution_time = ", database.Millis(time.Until(deadline))))
+	}
+	if err != nil {
+		db.endReading(ctx, c)
 		return nil, err
 	}
 	return c, nil
 }
 
-// endReading keeps a connection out of the pool unless its transaction is over.
-func endReading(ctx context.Context, c *sqlx.Conn) {
-	if _, err := c.ExecContext(ctx, "ROLLBACK"); err != nil {
+// endReading keeps a connection out of the pool unless it is as before.
+func (db *DB) endReading(ctx context.Context, c *sqlx.Conn) {
+	_, err := c.ExecContext(ctx, "ROLLBACK")
+	if err == nil && !db.mariaDB {
+		_, err = c.ExecContext(ctx, "SET max_execution_time = DEFAULT")
+	}
+	if err != nil {
 		_ = c.Raw(func(any) error { return driver.ErrBadConn })
 	}
 	_ = c.Close()
