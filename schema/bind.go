@@ -69,8 +69,12 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 func (r *report) describe(ctx context.Context, catalog Catalog, entries []*entry) (map[string]*Table, error) {
 	byName, byID := map[string]*Table{}, map[string]*Table{}
 	var named []word
+	dependedOn := map[word]bool{}
 	for _, e := range entries {
 		named = append(named, e.tables()...)
+		for _, d := range e.dependsOn {
+			dependedOn[d.table] = true
+		}
 	}
 	for _, name := range named {
 		if byName[name.text] != nil {
@@ -88,6 +92,8 @@ func (r *report) describe(ctx context.Context, catalog Catalog, entries []*entry
 			fix := suggest(name.text, names)
 			if len(names) == 0 {
 				fix = "it has no tables at all, so check the database setting"
+			} else if dependedOn[name] {
+				fix = "for a view, name the view's tables; otherwise " + fix
 			}
 			r.add(name.line, "the database has no table %q; %s", name.text, fix)
 			continue
@@ -175,7 +181,8 @@ func (r *report) index(e *entry, t *Table) *Index {
 		}
 		choices = append(choices, "{"+strings.Join(columnNames(x.Columns), "}:{")+"}")
 	}
-	r.add(e.lines["key"], "the placeholders of %q are not the primary key or a unique index of table %q; use %s, or create a unique index on (%s)",
+	r.add(e.lines["key"], "the placeholders of %q are not the primary key or a unique index of table %q; use %s; "+
+		"or, for many rows per key, add list, set or sorted_set; or create a unique index on (%s)",
 		e.pattern.text, t.Name, strings.Join(choices, " or "), strings.Join(e.pattern.columns(), ", "))
 	return nil
 }

@@ -35,7 +35,13 @@ type dependencyEntry struct {
 }
 
 func memberSetting(name string, t CollectionType) setting[entry] {
-	return setting[entry]{name: name, read: scalar(verbatim, func(e *entry, v string) { e.Type, e.Member = t, v })}
+	read := scalar(verbatim, func(e *entry, v string) { e.Type, e.Member = t, v })
+	return setting[entry]{name: name, read: func(r *report, n *yaml.Node, e *entry) error {
+		if n.Kind == yaml.SequenceNode {
+			return errors.New("takes one column; for members of several, select them in a query instead, which gives a list of JSON objects")
+		}
+		return read(r, n, e)
+	}}
 }
 
 func parseMaxMembers(text string) (int, error) {

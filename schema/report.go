@@ -41,11 +41,17 @@ func (r *report) err() error {
 	return errors.Join(errs...)
 }
 
+// synonyms are Redis's words for settings, which are spelled more like other settings.
+var synonyms = map[string]string{"zset": "sorted_set"}
+
 // nearest returns the name that was probably meant, or "" if none is close.
 func nearest(name string, names []string) string {
 	const longest = 200 // bounds the work; no identifier is this long
 	if len(name) > longest {
 		return ""
+	}
+	if meant, ok := synonyms[strings.ToLower(name)]; ok && slices.Contains(names, meant) {
+		return meant
 	}
 	best, least := "", max(2, len(name)/2)+1
 	for _, candidate := range names {

@@ -179,3 +179,15 @@ mappings:
   - {key: limit, list: ms, depends_on: t, query: "SELECT /*M! @@max_statement_time * 1000 */ /*!80000 @@max_execution_time */ BETWEEN 1 AND 30000 AS ms"}`).Client()
 	c.Expect("LINDEX limit 0", "1")
 }
+
+func TestAPlaceholderAfterLimit(t *testing.T) {
+	onEachDatabase(t, func(t *testing.T, db *harness.Database) {
+		const file = `mappings: [{key: "top:{n}", list: id, depends_on: tracks, query: "SELECT id FROM tracks ORDER BY id LIMIT :n"}]`
+		if strings.HasPrefix(db.URL, "mysql") {
+			output, _ := harness.Run(t, harness.ServeCommand(t, file, "--database", db.URL))
+			harness.Contains(t, output, "as after LIMIT or OFFSET; write a number there")
+		} else {
+			harness.Serve(t, db.URL, "", file).Client().Expect("LRANGE top:2 0 -1", "[1 2]")
+		}
+	})
+}

@@ -15,8 +15,10 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// erReadOnlyTransaction is the error of a write in a READ ONLY transaction.
-const erReadOnlyTransaction = 1792
+const (
+	erSyntax              = 1064
+	erReadOnlyTransaction = 1792 // a write in a READ ONLY transaction
+)
 
 // DescribeCollection implements schema.Catalog.
 func (db *DB) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]*schema.Column, error) {
@@ -85,8 +87,11 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (columns []*
 		}
 		_ = results.Close()
 	}
-	if numberOf(err) == erReadOnlyTransaction {
+	switch n := numberOf(err); {
+	case n == erReadOnlyTransaction:
 		return nil, database.Reject("a collection's query must not write: " + err.Error())
+	case n == erSyntax && len(args) > 0 && strings.Contains(err.Error(), "near 'NULL"): // which a check gives each parameter
+		return nil, database.Reject("a :placeholder stands where MySQL takes only a constant, as after LIMIT or OFFSET; write a number there, and read a part with LRANGE")
 	}
 	return columns, classify(err)
 }
