@@ -34,7 +34,7 @@ func TestKeysAreCountedByMappingAndTier(t *testing.T) {
 	if m := got["s:{k}"]; m.Written != 2 {
 		t.Errorf("%+v", m)
 	}
-	if r, w, p := f.latency[reading].read().Count(), f.latency[writing].read().Count(), f.latency[relaying].read().Count(); r != 104 || w != 2 || p != 1 {
+	if r, w, p := f.latency[reading].read().Count(), f.latency[writing].read().Count(), f.latency[relaying].read().Count(); r != 104 || w != 1 || p != 1 {
 		t.Errorf("timed %d reads, %d writes and %d relays", r, w, p)
 	}
 	w.play("INFO errorstats => $… # Errorstats errorstat_ERR:count=1 errorstat_WRONGTYPE:count=1")

@@ -101,13 +101,19 @@ func TestEveryProxyShowsTheLastAudit(t *testing.T) {
 	s.await("redis_up = 1", "audit_checked absent")
 	p.Client().Expect("MGET name:1 name:2", "[Lovelace Turing]")
 	db.Run("UPDATE users SET name = 'Hopper' WHERE id = 1")
-	audit := harness.ServeCommand(t, mappings, "--database", db.URL, "--redis", redis.URL)
-	audit.Args[1] = "audit"
-	harness.Run(t, audit)
+	audit := func(flags ...string) {
+		cmd := harness.ServeCommand(t, mappings, append(flags, "--database", db.URL, "--redis", redis.URL)...)
+		cmd.Args[1] = "audit"
+		harness.Run(t, cmd)
+	}
+	audit()
 	s.await("audit_checked = 2", "audit_wrong = 1", "audit_repaired = 0", "audit_timestamp_seconds > 1e9")
 
-	serve(t, db.URL, redis.URL, mappings+"audit: {every: 2s}")
+	audit("--repair")
 	s.await("audit_repaired = 1")
+
+	serve(t, db.URL, redis.URL, mappings+"audit: {every: 2s}")
+	s.await("audit_checked = 1", "audit_wrong = 0")
 }
 
 func TestFeedLag(t *testing.T) {
