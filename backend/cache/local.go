@@ -52,7 +52,8 @@ type item struct {
 	loaded, expires instant
 }
 
-func (it *item) size() int64 { return int64(len(it.text)) + itemOverhead }
+// size allows for the allocator, which rounds up by an eighth or a page at most.
+func (it *item) size() int64 { return int64(len(it.text)+min(len(it.text)/8, 8<<10)) + itemOverhead }
 
 func (it *item) value() string { return it.text[it.nameLen:] }
 
