@@ -16,6 +16,9 @@ type Collection struct {
 
 	Parameters   []Parameter // the placeholders, in the order of a Key's ID
 	Dependencies []Dependency
+	// Opaque is set if Query's result can change while no row of Dependencies does,
+	// as when it calls a function. Nothing vouches for it then.
+	Opaque bool
 
 	MaxMembers, MaxBytes int
 }

@@ -42,8 +42,9 @@ type Config struct {
 	AllowUnauthenticated bool // listening beyond loopback needs no users
 	WriteBehind          WriteBehind
 
-	filename string
-	entries  []*entry
+	filename      string
+	entries       []*entry
+	statesChanges bool // Changes is written, and not the default
 }
 
 // Overrides replace the file's settings, and are spelled as in the file.
@@ -98,6 +99,7 @@ func Parse(filename string, data []byte, o Overrides) (*Config, error) {
 	if o.Database == "" {
 		c.Database = relativeTo(filepath.Dir(filename), c.Database)
 	}
+	c.statesChanges = at["changes"] != 0
 	if c.Changes == ChangesLog && strings.HasPrefix(c.Database, sqliteScheme) {
 		r.add(at["changes"], "changes: SQLite has no log to follow; use triggers")
 	}

@@ -174,7 +174,7 @@ func TestMappingsShareOneTable(t *testing.T) {
 - {key: "c:{id}", table: users, columns: [name], cache: no}
 - {key: "d:{id}", table: products}`)
 	users := s.Tables[0]
-	if want := (Policy{TTL: 24 * time.Hour, MissingTTL: 30 * time.Second, Consistency: Strong, Write: Through}); len(s.Tables) != 2 || users.Policy != want || s.Tables[1].Policy != defaultPolicy {
+	if want := (Policy{TTL: 24 * time.Hour, MissingTTL: 30 * time.Second, MaxStaleness: 24 * time.Hour, Consistency: Strong, Write: Through}); len(s.Tables) != 2 || users.Policy != want || s.Tables[1].Policy != defaultPolicy {
 		t.Errorf("got %d tables, the first with %+v", len(s.Tables), users.Policy)
 	}
 	if b := s.Mappings[1]; len(users.Mappings) != 3 || b.Index != users.Unique[0] || b.OnDelete != DeleteRow || b.Value.Name != "visits" {

@@ -12,6 +12,8 @@ import (
 type Policy struct {
 	TTL             time.Duration
 	MissingTTL      time.Duration
+	MaxStaleness    time.Duration // how old a copy may be unless a feed vouches for it
+	OnlyProxies     bool          // the file declares that nothing else writes, which vouches as a feed does
 	Consistency     Consistency
 	Write           WriteMode
 	StaleFor        time.Duration // how long an expired row is served while it is reloaded
@@ -20,7 +22,10 @@ type Policy struct {
 	Cache           bool
 }
 
-var defaultPolicy = Policy{TTL: 10 * time.Minute, MissingTTL: 30 * time.Second, Consistency: Fresh, Write: Through, Cache: true}
+var defaultPolicy = Policy{
+	TTL: 10 * time.Minute, MissingTTL: 30 * time.Second, MaxStaleness: 2 * time.Second,
+	Consistency: Fresh, Write: Through, Cache: true,
+}
 
 // Consistency is what a table's reads promise.
 type Consistency string
@@ -82,6 +87,20 @@ func (r *report) policy(entries []*entry) (Policy, map[string]rule) {
 		}
 	}
 	return policy, stated
+}
+
+// withBound lets a file without a feed say in other words that it accepts older
+// rows: by changes: off, or by a table's ttl.
+func (c *Config) withBound(p Policy, stated map[string]rule) Policy {
+	_, hasBound := stated["max_staleness"]
+	if hasBound || c.Changes != ChangesOff || c.Broker.URL != "" {
+		return p
+	}
+	p.OnlyProxies = c.statesChanges
+	if _, hasTTL := stated["ttl"]; hasTTL {
+		p.MaxStaleness = p.TTL
+	}
+	return p
 }
 
 // checkPolicy reports settings of one table that contradict each other.

@@ -71,6 +71,7 @@ var mappingSettings = []setting[entry]{
 	{name: "max_bytes", read: scalar(parseMaxBytes, func(e *entry, v int) { e.MaxBytes = v })},
 	perTable("ttl", parseTTL, func(p *Policy, v time.Duration) { p.TTL = v }),
 	perTable("missing_ttl", parseDuration, func(p *Policy, v time.Duration) { p.MissingTTL = v }),
+	perTable("max_staleness", parseTTL, func(p *Policy, v time.Duration) { p.MaxStaleness = v }),
 	perTable("consistency", oneOf(Strong, Fresh, Eventual), func(p *Policy, v Consistency) { p.Consistency = v }),
 	perTable("write", oneOf(Through, Refresh, Behind), func(p *Policy, v WriteMode) { p.Write = v }),
 	perTable("stale_for", parseDuration, func(p *Policy, v time.Duration) { p.StaleFor = v }),

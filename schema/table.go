@@ -35,6 +35,9 @@ type Table struct {
 	Triggers bool
 	// Deferred is set if some of that code runs only at the commit.
 	Deferred bool
+	// Viewer is set if the rows that a query finds depend on who asks, as under
+	// row-level security. Sessions with the same Viewer find the same rows.
+	Viewer string
 	// Native is the Catalog's own part of the description, which only it reads.
 	Native any
 

@@ -41,6 +41,22 @@ type Feed interface {
 	Follow(ctx context.Context, deliver func([]Event) error) error
 }
 
+// A Prover is a Feed that can show that it has missed nothing. Only such a feed
+// lets copies outlive max_staleness.
+type Prover interface {
+	// Prove returns the IDs of the tables of which every change that committed before
+	// the call, DDL included, has been accepted by deliver. It waits for that, also
+	// on an idle database, and leaves out a table to which it may be blind. It runs
+	// beside Follow, for one caller at a time, about every ProveEvery.
+	Prove(ctx context.Context) (tables []string, err error)
+}
+
+// ProveEvery is the pace at which a follower is asked for a proof.
+const ProveEvery = 500 * time.Millisecond
+
+// ErrNotFollowing is returned at once by a Prover that is not the follower.
+var ErrNotFollowing = errors.New("this proxy does not follow the feed")
+
 // retryEvery is how soon a proxy notices that the feed is free.
 const retryEvery = time.Second
 
