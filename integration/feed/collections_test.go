@@ -14,7 +14,8 @@ var (
 		"INSERT INTO tracks VALUES (1, 1, 1, 'a', 1), (2, 1, 2, 'b', 2), (3, 2, 3, 'c', 1), (9, 9, 9, 'z', 1)",
 	}
 	trackKeys = `
-  - {key: "playlist:{playlist}", table: tracks, list: title, order_by: place, ttl: 1h, missing_ttl: 1h}
+  - {key: "playlist:{playlist}", table: tracks, list: title, order_by: place, ttl: 1h, missing_ttl: 1h, max_staleness: 1h}
+  - {key: "artist:{id}", table: artists, value: name, max_staleness: 1h}
   - key: "artists:{p}"
     query: SELECT name FROM tracks t JOIN artists a ON a.id = artist WHERE playlist = :p ORDER BY place
     list: name

@@ -17,14 +17,14 @@ const (
 	usersTable = "CREATE TABLE users (id bigint PRIMARY KEY, name varchar(40), email varchar(40) UNIQUE, spare int)"
 	usersRows  = "INSERT INTO users VALUES (1, 'Ada', 'ada@x', 0), (5, 'Eve', 'eve@x', 0)"
 	usersKeys  = `
-  - {key: "name:{id}", table: users, value: name, ttl: 1h, missing_ttl: 1h}
+  - {key: "name:{id}", table: users, value: name, ttl: 1h, missing_ttl: 1h, max_staleness: 1h}
   - {key: "email:{email}", table: users, value: id}
 `
 )
 
 // mapped is the mapping of "table:{id}" to a table's column v.
 func mapped(table string) string {
-	return fmt.Sprintf("  - {key: \"%[1]s:{id}\", table: %[1]s, value: v, ttl: 1h, missing_ttl: 1h}\n", table)
+	return fmt.Sprintf("  - {key: \"%[1]s:{id}\", table: %[1]s, value: v, ttl: 1h, missing_ttl: 1h, max_staleness: 1h}\n", table)
 }
 
 // A stack is a database with a feed, a Redis and, once started, a proxy that follows the feed.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/throughline/throughline/backend/behind"
@@ -33,10 +34,10 @@ type feed interface {
 }
 
 // newFeed returns nil if db has no feed of this kind.
-func newFeed(db database.DB, url string, tables []*schema.Table, log *slog.Logger, kind schema.Changes) feed {
+func newFeed(db database.DB, url, redis string, tables []*schema.Table, log *slog.Logger, kind schema.Changes) feed {
 	switch {
 	case kind == schema.ChangesTriggers:
-		f := triggers.New(db, url, tables)
+		f := triggers.New(db, cacheName(redis), tables)
 		f.Log = log
 		return f
 	case kind == schema.ChangesLog && db.Dialect() == database.Postgres:
@@ -49,11 +50,18 @@ func newFeed(db database.DB, url string, tables []*schema.Table, log *slog.Logge
 	return nil
 }
 
+// cacheName is the redis URL without its secrets, and empty on a single node. Where
+// one URL leads to several servers, the epoch record lets only one be in use.
+func cacheName(redis string) string {
+	address, _, _ := strings.Cut(redis, "?")
+	return address[strings.LastIndex(address, "@")+1:]
+}
+
 // partsOf returns what every installation has, and the feeds of these kinds.
 func partsOf(db database.DB, url string, tables []*schema.Table, log *slog.Logger, kinds ...schema.Changes) install.Parts {
 	parts := install.Parts{repair.Part(db), behind.Applied(db), epoch.Table(db)}
 	for _, kind := range kinds {
-		if f := newFeed(db, url, tables, log, kind); f != nil {
+		if f := newFeed(db, url, "", tables, log, kind); f != nil {
 			parts = append(parts, f)
 		}
 	}
@@ -91,7 +99,7 @@ func openRecord(ctx context.Context, config *schema.Config, db database.DB, boun
 // checkParts reports all that openStore would refuse, and what it would do without.
 func checkParts(ctx context.Context, r *checkup.Report, config *schema.Config, db database.DB, bound *schema.Schema, log *slog.Logger) {
 	for _, kind := range []schema.Changes{schema.ChangesLog, schema.ChangesTriggers} {
-		switch f := newFeed(db, config.Database, bound.Tables, log, kind); {
+		switch f := newFeed(db, config.Database, config.Redis, bound.Tables, log, kind); {
 		case f == nil:
 		case kind == config.Changes:
 			r.Error("changes", f.Check(ctx))

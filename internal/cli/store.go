@@ -16,7 +16,7 @@ import (
 
 // openStore checks that what the file needs is installed, and starts the store's background work.
 func openStore(ctx context.Context, config *schema.Config, db database.DB, bound *schema.Schema, log *slog.Logger) (*backend.Store, error) {
-	feed := newFeed(db, config.Database, bound.Tables, log, config.Changes)
+	feed := newFeed(db, config.Database, config.Redis, bound.Tables, log, config.Changes)
 	if feed != nil {
 		if err := check(ctx, feed); err != nil {
 			return nil, fmt.Errorf("changes: %s cannot work:\n%w", config.Changes, err)
@@ -49,7 +49,9 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 		return nil, err
 	}
 	if moving, ok := db.(database.Failover); ok && feed != nil {
-		store.FollowPrimary(moving, func(url string) changes.Feed { return newFeed(db, url, bound.Tables, log, config.Changes) })
+		store.FollowPrimary(moving, func(url string) changes.Feed {
+			return newFeed(db, url, config.Redis, bound.Tables, log, config.Changes)
+		})
 	} else if feed != nil {
 		store.Follow(feed)
 	}

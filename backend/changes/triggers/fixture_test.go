@@ -119,17 +119,45 @@ func (r *rig) install(tables ...string) *Feed {
 	return f
 }
 
+func (r *rig) deliver(events []changes.Event) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.events = append(r.events, events...)
+	return nil
+}
+
+// take returns the events so far, and forgets them.
+func (r *rig) take() []changes.Event {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	events := r.events
+	r.events = nil
+	return events
+}
+
+// proves waits until f follows, and checks that its next proof names just these tables.
+func (r *rig) proves(f *Feed, tables ...string) {
+	r.Helper()
+	var got, want []string
+	testserver.Eventually(r, "a proof", func() bool {
+		var err error
+		got, err = f.Prove(r.Context())
+		return err == nil
+	})
+	for _, name := range tables {
+		want = append(want, r.table(name).ID())
+	}
+	if !slices.Equal(got, want) {
+		r.Fatalf("the proof names %v, want %v", got, want)
+	}
+}
+
 // follow follows until the test ends or stop is called.
 func (r *rig) follow(f *Feed) (stop func()) {
 	ctx, cancel := context.WithCancel(r.Context())
 	var done sync.WaitGroup
 	done.Go(func() {
-		changes.Follow(ctx, f, func(events []changes.Event) error {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.events = append(r.events, events...)
-			return nil
-		}, slog.New(slog.NewTextHandler(r.Output(), nil)))
+		changes.Follow(ctx, f, r.deliver, slog.New(slog.NewTextHandler(r.Output(), nil)))
 	})
 	stop = func() { cancel(); done.Wait() }
 	r.Cleanup(stop)

@@ -20,9 +20,10 @@ const (
 	shortestPause = 2 * time.Millisecond
 	longestPause  = 100 * time.Millisecond
 
-	leaseSeconds = 6
-	renewEvery   = 2 * time.Second
-	queryLimit   = 30 * time.Second
+	// On SQLite, deleting locks out the application, so delivered events gather.
+	sqliteLinger = 250 * time.Millisecond
+
+	queryLimit = 30 * time.Second
 )
 
 func (f *Feed) query(ctx context.Context, format string, args ...any) ([]schema.Row, error) {
@@ -31,103 +32,162 @@ func (f *Feed) query(ctx context.Context, format string, args ...any) ([]schema.
 	return f.db.Query(ctx, fmt.Sprintf(format, args...))
 }
 
+// A follower is one spell of following.
+type follower struct {
+	*Feed
+	deliver func([]changes.Event) error
+	asked   chan chan<- []string // takes requests for a proof
+	over    chan struct{}
+
+	verdicts map[string]verdict // by table
+	covered  []string           // the tables to which triggers were not blind at the last watch
+	warned   map[string]string  // the last reason logged for each of the others
+	watchDue time.Time
+	rested   time.Time // until then, even a proof leaves the catalog alone
+
+	delivered []string // ids of events that are yet to be deleted
+	forgetDue time.Time
+}
+
 // Follow implements changes.Feed.
-//
-// The lease only saves work. An event is deleted after it has been delivered,
-// so a follower that wakes from a freeze beside its successor does no harm.
 func (f *Feed) Follow(ctx context.Context, deliver func([]changes.Event) error) error {
-	err := f.lease(ctx)
-	if err == nil {
-		defer f.release(ctx)
-		if err = deliver(nil); err != nil {
-			return err
-		}
-		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() (err error) {
-			for err == nil {
-				if err = pause(ctx, renewEvery); err == nil {
-					err = f.lease(ctx)
-				}
-			}
-			return err
-		})
-		group.Go(func() error { return f.consume(ctx, deliver) })
-		err = group.Wait()
+	err := f.claim(ctx, deliver)
+	if errors.Is(err, changes.ErrFollowed) {
+		return err
 	}
-	if _, broken := errors.AsType[*database.RejectedError](err); broken {
-		// A helper table is gone. Each new try bounds how stale a row can be.
-		return errors.Join(fmt.Errorf("%w; run `throughline install`", err), deliver(wholeTables(f.tables)))
+	defer f.release(ctx)
+	if err == nil {
+		err = f.follow(ctx, deliver)
+	}
+	if _, broken := errors.AsType[*database.RejectedError](err); broken { // a helper table is gone
+		return fmt.Errorf("%w; run `throughline install`", err)
 	}
 	return err
 }
 
-// lease takes or renews the right to follow, by the database's clock. It is a
-// row and not a lock, which would outlast a frozen holder and need a session.
-func (f *Feed) lease(ctx context.Context) error {
-	free := fmt.Sprintf("(holder = '%s' OR expires <= %s)", f.holder, f.dialect.now())
-	rows, err := f.query(ctx, "SELECT CASE WHEN %s THEN 'free' END FROM %s", free, followerTable)
-	if err == nil && len(rows) == 0 {
-		_, err = f.query(ctx, "%s", f.dialect.insertNew(followerTable+" (id, holder, expires)", "1, '', 0"))
-	} else if err == nil && !rows[0].At(0).Valid {
-		return changes.ErrFollowed
+func (f *Feed) follow(ctx context.Context, deliver func([]changes.Event) error) error {
+	w := &follower{
+		Feed: f, deliver: deliver,
+		asked: make(chan chan<- []string), over: make(chan struct{}),
+		verdicts: map[string]verdict{}, warned: map[string]string{},
 	}
-	if err == nil {
-		_, err = f.query(ctx, "UPDATE %s SET holder = '%s', expires = %s + %d WHERE %s", followerTable, f.holder, f.dialect.now(), leaseSeconds, free)
+	f.following.Store(w)
+	defer close(w.over)
+	if err := deliver(nil); err != nil {
+		return err
 	}
-	if err == nil {
-		rows, err = f.query(ctx, "SELECT id FROM %s WHERE holder = '%s'", followerTable, f.holder)
-	}
-	if err == nil && len(rows) == 0 {
-		return changes.ErrFollowed
-	}
-	return err
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return f.keep(ctx) })
+	group.Go(func() error { return w.consume(ctx) })
+	return group.Wait()
 }
 
-func (f *Feed) release(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	_, _ = f.query(ctx, "UPDATE %s SET expires = 0 WHERE holder = '%s'", followerTable, f.holder) // or else it runs out
-}
-
-func (f *Feed) consume(ctx context.Context, deliver func([]changes.Event) error) error {
-	w := &watcher{Feed: f, deliver: deliver, checked: map[string]string{}, untrusted: map[string]bool{}, retry: map[string]time.Time{}}
-	if f.db.Dialect() == database.MySQL {
-		if _, err := (mysql{f.db}).files(ctx); err != nil {
-			f.Log.Warn("TRUNCATE may go unseen; run: GRANT PROCESS ON *.* TO the proxy's user", "error", err)
+// Prove implements changes.Prover.
+func (f *Feed) Prove(ctx context.Context) ([]string, error) {
+	w := f.following.Load()
+	if w == nil {
+		return nil, changes.ErrNotFollowing
+	}
+	answer := make(chan []string, 1)
+	for asked := w.asked; ; asked = nil {
+		select {
+		case asked <- answer:
+		case tables := <-answer:
+			return tables, nil
+		case <-w.over:
+			return nil, changes.ErrNotFollowing
+		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
 	}
+}
+
+// consume reads the catalog and the outbox in turn. A proof is a read of the
+// catalog and then of the outbox to its end, all after the request.
+func (w *follower) consume(ctx context.Context) error {
+	var proof chan<- []string
 	for lastEvent := time.Now(); ; {
-		if err := w.watch(ctx); err != nil {
-			return err
+		if !time.Now().Before(w.watchDue) {
+			if err := w.watch(ctx); err != nil {
+				return err
+			}
 		}
 		began := time.Now()
-		// Ids commit out of order, so there is no cursor: what is there is unhandled.
-		page, err := f.query(ctx, "SELECT id, source, old_keys, new_keys FROM %s ORDER BY id LIMIT %d", outboxTable, pageSize)
+		n, err := w.handlePage(ctx)
 		if err != nil {
 			return err
 		}
+		if proof != nil && n < pageSize {
+			if err := w.confirm(ctx); err != nil {
+				return err
+			}
+			proof <- w.covered
+			proof = nil
+		}
 		wait := shortestPause
-		if len(page) == 0 {
+		if n == 0 {
 			// An empty read is slow while an open transaction has written much.
 			wait = max(wait, min(time.Since(lastEvent)/10, longestPause), min(4*time.Since(began), time.Second))
 		} else {
-			if err := deliver(eventsOf(page, w.untrusted)); err != nil {
-				return err
-			}
-			if err := f.forget(ctx, page); err != nil {
-				return err
-			}
 			lastEvent = time.Now()
 		}
-		if err := pause(ctx, wait); err != nil {
-			return err
+		asked := w.asked
+		if rest := time.Until(w.rested); rest > 0 {
+			asked = nil
+			wait = min(wait, rest)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(wait):
+		case proof = <-asked: // an earlier caller has given up
+			w.watchDue = time.Time{}
 		}
 	}
+}
+
+// handlePage delivers the oldest events, and returns their number.
+func (w *follower) handlePage(ctx context.Context) (int, error) {
+	// Ids commit out of order, so what is there is unhandled. Only on SQLite, where
+	// they do not, are delivered events left for a while.
+	unhandled := ""
+	if n := len(w.delivered); n > 0 {
+		unhandled = " WHERE id > " + w.delivered[n-1]
+	}
+	page, err := w.query(ctx, "SELECT id, source, old_keys, new_keys FROM %s%s ORDER BY id LIMIT %d", outboxTable, unhandled, pageSize)
+	if err != nil {
+		return 0, err
+	}
+	if len(page) > 0 {
+		if err := w.deliver(eventsOf(page, w.verdicts)); err != nil {
+			return 0, err
+		}
+		if len(w.delivered) == 0 {
+			w.forgetDue = time.Now().Add(w.linger)
+		}
+		for _, r := range page {
+			w.delivered = append(w.delivered, r.At(0).Text)
+		}
+	}
+	return len(page), w.forget(ctx)
+}
+
+// forget deletes the delivered events, when that is due.
+func (w *follower) forget(ctx context.Context) error {
+	if n := len(w.delivered); n == 0 || n < pageSize && time.Now().Before(w.forgetDue) {
+		return nil
+	}
+	if err := w.confirm(ctx); err != nil {
+		return err
+	}
+	_, err := w.query(ctx, "%s", w.dialect.deleteEvents(strings.Join(w.delivered, ",")))
+	w.delivered = nil
+	return err
 }
 
 // eventsOf lets a table stand for its rows if they make up most of a full page:
 // then a bulk change is seen at once, and not when its last event is reached.
-func eventsOf(page []schema.Row, untrusted map[string]bool) []changes.Event {
+func eventsOf(page []schema.Row, verdicts map[string]verdict) []changes.Event {
 	var batch changes.Batch
 	counts := map[string]int{}
 	for _, r := range page {
@@ -135,35 +195,10 @@ func eventsOf(page []schema.Row, untrusted map[string]bool) []changes.Event {
 	}
 	for _, r := range page {
 		e := changes.Event{Table: r.At(1).Text}
-		if !untrusted[e.Table] && (len(page) < pageSize || counts[e.Table] <= pageSize/2) {
+		if verdicts[e.Table].fault == nil && (len(page) < pageSize || counts[e.Table] <= pageSize/2) {
 			e.Before, e.After = parseImage(r.At(2)), parseImage(r.At(3))
 		}
 		batch.Add(e)
 	}
 	return batch.Take()
-}
-
-func (f *Feed) forget(ctx context.Context, page []schema.Row) error {
-	ids := make([]string, len(page))
-	for i, r := range page {
-		ids[i] = r.At(0).Text
-	}
-	_, err := f.query(ctx, "%s", f.dialect.deleteEvents(strings.Join(ids, ",")))
-	return err
-}
-
-func wholeTables(ids []string) (events []changes.Event) {
-	for _, id := range ids {
-		events = append(events, changes.Event{Table: id})
-	}
-	return events
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

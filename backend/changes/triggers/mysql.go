@@ -2,7 +2,6 @@ package triggers
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -170,68 +169,3 @@ func (m mysql) present(ctx context.Context) (present []trigger, err error) {
 }
 
 func (mysql) unused(context.Context, []trigger) ([]string, error) { return nil, nil }
-
-// mysqlCatalogSQL gives rows that begin with the ID of the table that they are
-// about. A trigger's begins with its name's prefix, and a cascade, which may reach
-// any table, with nothing.
-var mysqlCatalogSQL = []string{
-	`SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), ORDINAL_POSITION, COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, GENERATION_EXPRESSION
-		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ?`,
-	`SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA = ?`,
-	`SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME), UNIX_TIMESTAMP(CREATE_TIME) FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?`,
-	`SELECT LEFT(TRIGGER_NAME, 25), TRIGGER_NAME, EVENT_OBJECT_TABLE, UNIX_TIMESTAMP(CREATED) FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = ?`,
-	`SELECT '', k.* FROM (` + mysqlCascadesSQL + ` AND CONSTRAINT_SCHEMA = ?) k`,
-}
-
-func (m mysql) fingerprints(ctx context.Context, ids []string) (map[string]string, error) {
-	home, _, err := m.outbox(ctx)
-	if err != nil {
-		return nil, err
-	}
-	namespaces := map[string]bool{home: true}
-	for _, id := range ids {
-		namespace, _, _ := strings.Cut(id, ".")
-		namespaces[namespace] = true
-	}
-	var catalog []schema.Row
-	for namespace := range namespaces {
-		for _, query := range mysqlCatalogSQL {
-			rows, err := m.db.Query(ctx, query, namespace)
-			if err != nil {
-				return nil, err
-			}
-			catalog = append(catalog, rows...)
-		}
-	}
-	files, err := m.files(ctx)
-	if _, denied := errors.AsType[*database.RejectedError](err); err != nil && !denied {
-		return nil, err
-	}
-	about, stored := byFirst(catalog), map[string]string{}
-	slices.Sort(files)
-	for _, file := range files {
-		name, _, _ := strings.Cut(file.At(0).Text, "#") // a partition's name follows
-		stored[fileKey(name)] += string(file)
-	}
-	outbox := home + "." + outboxTable
-	prints := map[string]string{}
-	for _, id := range ids {
-		prints[id] = about[id] + about[namePrefix(id)] + about[""] + about[outbox] + stored[fileKey(id)] + stored[fileKey(outbox)]
-	}
-	return prints, nil
-}
-
-// files returns InnoDB's tables with their numbers, which a TRUNCATE changes.
-// It needs the PROCESS privilege.
-func (m mysql) files(ctx context.Context) ([]schema.Row, error) {
-	view, err := m.db.Query(ctx, "SELECT IF(VERSION() LIKE '%MariaDB%', 'INNODB_SYS_TABLES', 'INNODB_TABLES')")
-	if err != nil {
-		return nil, err
-	}
-	return m.db.Query(ctx, "SELECT NAME, TABLE_ID, SPACE FROM information_schema."+view[0].At(0).Text)
-}
-
-var escaped = regexp.MustCompile(`@[0-9a-f]{4}|@..|\W`)
-
-// fileKey is the same for a table's ID and InnoDB's escaped name for it.
-func fileKey(name string) string { return strings.ToLower(escaped.ReplaceAllString(name, "")) }

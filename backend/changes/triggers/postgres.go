@@ -2,6 +2,7 @@ package triggers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/lib/pq"
 
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -120,11 +122,17 @@ func spellPostgres(c *schema.Column, ref string) string {
 
 func (p postgres) present(ctx context.Context) (present []trigger, err error) {
 	rows, err := p.db.Query(ctx, `SELECT t.tgname, n.nspname || '.' || c.relname, format('DROP TRIGGER IF EXISTS %I ON %I.%I', t.tgname, n.nspname, c.relname),
-			EXISTS (SELECT FROM pg_trigger o WHERE o.tgname = t.tgname AND o.tgenabled IN ('D', 'R')), f.prosrc
+			EXISTS (SELECT FROM pg_trigger o WHERE o.tgname = t.tgname AND o.tgenabled IN ('D', 'R')), f.prosrc,
+			CASE WHEN EXISTS (SELECT FROM pg_trigger o WHERE o.tgname = t.tgname AND o.tgenabled = 'O')
+				THEN format('ALTER TABLE %I.%I ENABLE ALWAYS TRIGGER %I', n.nspname, c.relname, t.tgname) END
 		FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_proc f ON f.oid = t.tgfoid
 		WHERE t.tgname ~ '`+ownName+`' AND t.tgparentid = 0 AND f.pronamespace = `+postgresHome+` ORDER BY 1, 2`)
 	for _, r := range rows {
-		present = append(present, trigger{name: r.At(0).Text, on: r.At(1).Text, drop: r.At(2).Text, disabled: r.At(3).Text == "true", body: r.At(4).Text})
+		t := trigger{name: r.At(0).Text, on: r.At(1).Text, drop: r.At(2).Text, disabled: r.At(3).Text == "true", body: r.At(4).Text}
+		if mend := r.At(5); mend.Valid {
+			t.mend = []string{mend.Text}
+		}
+		present = append(present, t)
 	}
 	return present, err
 }
@@ -141,12 +149,30 @@ func (p postgres) unused(ctx context.Context, kept []trigger) (statements []stri
 }
 
 // A catalog row's xmin changes with it, and relfilenode with a TRUNCATE.
-func (p postgres) fingerprints(ctx context.Context, ids []string) (map[string]string, error) {
-	rows, err := p.db.Query(ctx, p.family(ids...)+`SELECT id, md5(string_agg(concat_ws(' ', c.oid, c.relfilenode,
-			(SELECT relfilenode FROM pg_class WHERE oid = to_regclass('`+outboxTable+`')),
-			ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
-			ARRAY(SELECT (indexrelid, indisvalid) FROM pg_index WHERE indrelid = c.oid AND indisunique ORDER BY indexrelid),
-			ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal ORDER BY oid)), ',' ORDER BY c.oid))
-		FROM family JOIN pg_class c USING (oid) GROUP BY id`)
-	return byFirst(rows), err
+const postgresFingerprints = `SELECT id, md5(string_agg(concat_ws(' ', c.oid, c.relfilenode, c.relrowsecurity, c.relforcerowsecurity, o.relfilenode, o.relacl,
+		ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
+		ARRAY(SELECT e.xmin FROM pg_attribute JOIN pg_enum e ON enumtypid = atttypid WHERE attrelid = c.oid ORDER BY e.oid),
+		ARRAY(SELECT (indexrelid, indisvalid) FROM pg_index WHERE indrelid = c.oid AND indisunique ORDER BY indexrelid),
+		ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = c.oid ORDER BY oid),
+		ARRAY(SELECT (t.xmin, (SELECT xmin FROM pg_proc WHERE oid = tgfoid)) FROM pg_trigger t WHERE tgrelid = c.oid AND NOT tgisinternal ORDER BY oid)
+	), ',' ORDER BY c.oid)),
+	min(CASE WHEN c.relkind NOT IN ('r', 'p') THEN 'it is a view, or has a foreign table as a part'
+		WHEN c.relpersistence = 'u' THEN 'it is unlogged, so a crash empties it'
+		ELSE (SELECT min(CASE WHEN tgenabled <> 'A' THEN 'its triggers are not enabled for all sessions; run ` + "`throughline install`" + `'
+			WHEN NOT has_table_privilege((SELECT proowner FROM pg_proc WHERE oid = tgfoid), o.oid, 'INSERT')
+				THEN 'the owner of its triggers may not INSERT into ` + outboxTable + `' END)
+			FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(tgname, '` + install.Prefix + `')) END)
+	FROM family JOIN pg_class c USING (oid) LEFT JOIN pg_class o ON o.oid = (SELECT to_regclass('` + outboxTable + `')) GROUP BY id`
+
+func (p postgres) fingerprints(ctx context.Context, ids []string) (map[string]fingerprint, error) {
+	rows, err := p.db.Query(ctx, p.family(ids...)+postgresFingerprints)
+	prints := map[string]fingerprint{}
+	for _, r := range rows {
+		found := fingerprint{text: r.At(1).Text}
+		if reason := r.At(2); reason.Valid {
+			found.blind = errors.New(reason.Text)
+		}
+		prints[r.At(0).Text] = found
+	}
+	return prints, err
 }

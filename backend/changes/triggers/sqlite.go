@@ -102,14 +102,14 @@ func (s sqlite) present(ctx context.Context) (present []trigger, err error) {
 func (sqlite) unused(context.Context, []trigger) ([]string, error) { return nil, nil }
 
 // SQLite counts changes to the schema, but only for the file as a whole.
-func (s sqlite) fingerprints(ctx context.Context, ids []string) (map[string]string, error) {
-	version, err := s.db.Query(ctx, "PRAGMA schema_version")
+func (s sqlite) fingerprints(ctx context.Context, ids []string) (map[string]fingerprint, error) {
+	version, err := s.db.Query(ctx, "SELECT schema_version FROM pragma_schema_version")
 	if err != nil {
 		return nil, err
 	}
-	prints := map[string]string{}
+	prints := map[string]fingerprint{}
 	for _, id := range ids {
-		prints[id] = version[0].At(0).Text
+		prints[id] = fingerprint{text: version[0].At(0).Text}
 	}
 	return prints, nil
 }

@@ -5,6 +5,7 @@
 package triggers
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,6 +13,8 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
@@ -24,7 +27,7 @@ const (
 	followerTable = install.Prefix + "follower" // one row: the lease
 )
 
-// A Feed is a changes.Feed and an install.Part.
+// A Feed is a changes.Feed, a changes.Prover and an install.Part.
 type Feed struct {
 	Log *slog.Logger
 
@@ -33,12 +36,18 @@ type Feed struct {
 	tables  []string // IDs
 	mapped  []*schema.Table
 	helpers install.Parts
-	holder  string // this proxy's name in the lease
+	linger  time.Duration // how long a delivered event stays in the outbox
+
+	name, cache string // this proxy's and its cache's, in the lease
+	pulse       pulse
+	following   atomic.Pointer[follower] // the last one
 }
 
-// New returns the feed for these tables. It does all its work through db.
-func New(db database.DB, _ string, tables []*schema.Table) *Feed {
-	f := &Feed{Log: slog.Default(), db: db, mapped: tables, holder: rand.Text()}
+// New returns the feed for these tables. It does all its work through db. Feeds that
+// are given the same cache deliver to the same one; the empty name is shared with none.
+func New(db database.DB, cache string, tables []*schema.Table) *Feed {
+	f := &Feed{Log: slog.Default(), db: db, mapped: tables, name: rand.Text()}
+	f.cache = digest(cmp.Or(cache, f.name))
 	id := "{serial}"
 	switch db.Dialect() {
 	case database.Postgres:
@@ -48,6 +57,8 @@ func New(db database.DB, _ string, tables []*schema.Table) *Feed {
 		f.dialect, id = mysql{db}, "bigint unsigned PRIMARY KEY"
 	case database.SQLite:
 		f.dialect = sqlite{db}
+		f.linger = sqliteLinger
+		f.pulse = pulse(strings.TrimPrefix(db.ID(), "sqlite:") + "-throughline")
 	}
 	f.helpers = install.Parts{
 		install.Table{DB: db, Name: outboxTable, Version: 1, Columns: "id " + id + ", source {name}, old_keys {text}, new_keys {text}"},
@@ -69,9 +80,8 @@ type dialect interface {
 	present(ctx context.Context) ([]trigger, error)
 	// unused returns statements that drop what only the dropped triggers need.
 	unused(ctx context.Context, kept []trigger) ([]string, error)
-	// fingerprints returns, for each table, a text that changes with anything that
-	// triggers miss: DDL, TRUNCATE, and the triggers or the outbox being replaced.
-	fingerprints(ctx context.Context, ids []string) (map[string]string, error)
+	// fingerprints reads the catalog for these tables. It may leave out those that are gone.
+	fingerprints(ctx context.Context, ids []string) (map[string]fingerprint, error)
 
 	literal(text string) string
 	now() string                       // the database's clock, in Unix seconds
@@ -86,7 +96,10 @@ type trigger struct {
 	create     []string // of a wanted one
 	drop, body string   // of a present one
 	disabled   bool
+	mend       []string // for a present one that some sessions skip: what makes it fire in all
 }
+
+func (t trigger) reportsOn(id string) bool { return strings.HasPrefix(t.name, namePrefix(id)) }
 
 func (t trigger) same(other trigger) bool {
 	return t.name == other.name && t.on == other.on && t.disabled == other.disabled
@@ -123,7 +136,7 @@ func (f *Feed) compare(ctx context.Context, ids ...string) (d difference, err er
 			return d, err
 		}
 		d.kept = slices.DeleteFunc(d.kept, func(p trigger) bool {
-			outdated := strings.HasPrefix(p.name, namePrefix(id)) && !slices.ContainsFunc(wanted, p.same)
+			outdated := p.reportsOn(id) && !slices.ContainsFunc(wanted, p.same)
 			if outdated {
 				d.outdated = append(d.outdated, p)
 			}
@@ -152,6 +165,11 @@ func (f *Feed) Install(ctx context.Context) ([]string, error) {
 	statements = append(statements, drops...)
 	for _, t := range d.missing {
 		statements = append(statements, t.create...)
+	}
+	for _, t := range d.kept {
+		if slices.ContainsFunc(f.tables, t.reportsOn) {
+			statements = append(statements, t.mend...)
+		}
 	}
 	unwatched := f.tables
 	if f.helpers[1].Check(ctx) == nil {

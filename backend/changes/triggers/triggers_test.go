@@ -197,25 +197,27 @@ func TestMissingTriggersOfAnotherFile(t *testing.T) {
 	each(t, func(r *rig) {
 		r.exec("CREATE TABLE other (id int PRIMARY KEY)")
 		r.install("other")
-		r.start("users")
+		f := r.install("users")
+		r.follow(f)
+		r.proves(f, "other", "users")
+		r.take()
 		r.exec("DROP TABLE other; CREATE TABLE other (id int PRIMARY KEY)")
-		for range 3 {
-			r.expect("other", nil, nil)
-		}
+		r.proves(f, "users")
+		r.expect("other", nil, nil)
 	})
 }
 
 func TestTakeoverFromAFrozenFollower(t *testing.T) {
 	each(t, func(r *rig) {
 		frozen, next := r.install("users"), r.feed("users")
-		r.ok(frozen.lease(r.Context()))
+		r.ok(frozen.claim(r.Context(), r.deliver))
 		if err := next.Follow(r.Context(), nil); !errors.Is(err, changes.ErrFollowed) {
 			r.Fatalf("a second follower got %v", err)
 		}
 		r.exec("INSERT INTO users (id) VALUES (1)")
 		r.follow(next)
 		r.expect("users", nil, image("id=1 email"))
-		if err := frozen.lease(r.Context()); !errors.Is(err, changes.ErrFollowed) {
+		if err := frozen.renew(r.Context()); !errors.Is(err, changes.ErrFollowed) {
 			r.Errorf("the woken follower got %v", err)
 		}
 	})

@@ -1,7 +1,10 @@
 package triggers
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -10,26 +13,37 @@ import (
 )
 
 const (
+	// Without proofs, the catalog is read this often.
 	watchEvery = time.Second
-	// A slow catalog is read less often, to take a fiftieth of the time at most.
-	watchShare    = 50
-	longestUnseen = 10 * time.Second
+	// After a read of the catalog, the follower leaves it alone for four times as
+	// long, up to watchEvery.
+	restShare = 4
 	// A table that is locked keeps its description waiting. Trying again takes a
 	// tenth of the time at most.
 	describeLimit = 5 * time.Second
 	retryShare    = 10
 )
 
-// A watcher finds in the catalog what triggers do not report. Fingerprints are
-// kept in the database, so that DDL is noticed also if no proxy ran at the time.
-type watcher struct {
-	*Feed
-	deliver   func([]changes.Event) error
-	due       time.Time
-	checked   map[string]string    // the fingerprint at which each table's triggers were compared
-	untrusted map[string]bool      // tables whose triggers are missing or out of date, or cannot be compared
-	retry     map[string]time.Time // when to try those again that could not be compared
+// A fingerprint is what the catalog says of a table.
+type fingerprint struct {
+	// text changes with anything that triggers miss: DDL, TRUNCATE, and the triggers
+	// or the outbox being replaced.
+	text  string
+	blind error // why a change could show neither there nor as an event
 }
+
+// A verdict tells whether a table's triggers are the wanted ones.
+type verdict struct {
+	at    string    // the fingerprint that was read before they were compared
+	fault error     // nil if they are
+	retry time.Time // when to try again, if they could not be compared
+}
+
+var (
+	errOutdated   = errors.New("its triggers are missing, disabled or out of date; run `throughline install`")
+	errNoTriggers = errors.New("it is gone, or cannot have triggers")
+	errChanging   = errors.New("its definition keeps changing")
+)
 
 func (f *Feed) watched(ctx context.Context) (map[string]string, error) {
 	rows, err := f.query(ctx, "SELECT source, fingerprint FROM %s", watchedTable)
@@ -40,62 +54,116 @@ func (f *Feed) watched(ctx context.Context) (map[string]string, error) {
 	return stored, err
 }
 
-// watch, when it is due, invalidates the tables that have changed and those
-// whose triggers cannot be trusted.
-func (w *watcher) watch(ctx context.Context) error {
-	began := time.Now()
-	if began.Before(w.due) {
-		return nil
-	}
-	reading, cancel := context.WithTimeout(ctx, queryLimit)
-	defer cancel()
+// watch finds in the catalog what triggers do not report, and invalidates the tables
+// whose fingerprint has changed. That is kept in the database, so DDL is noticed also
+// if no proxy ran at the time. Being blind is part of it, so the end of that is too.
+func (w *follower) watch(ctx context.Context) error {
 	stored, err := w.watched(ctx)
 	if err != nil {
 		return err
 	}
-	prints, err := w.dialect.fingerprints(reading, slices.Collect(maps.Keys(stored)))
+	ids := slices.Sorted(maps.Keys(stored))
+	prints, err := w.examine(ctx, ids)
 	if err != nil {
 		return err
 	}
-	rest := min(max(watchEvery, watchShare*time.Since(began)), longestUnseen)
-	for id, last := range stored {
-		current := digest(prints[id])
-		if w.check(ctx, id, current); ctx.Err() != nil {
-			return ctx.Err()
+	var covered []string
+	changed := map[string]string{}
+	for _, id := range ids {
+		blind := cmp.Or(w.verdicts[id].fault, prints[id].blind)
+		if w.verdicts[id].at != digest(prints[id].text) {
+			blind = errChanging
 		}
-		if current != last || w.untrusted[id] {
-			if err := w.deliver([]changes.Event{{Table: id}}); err != nil {
-				return err
-			}
+		current := digest(fmt.Sprint(prints[id].text, blind == nil))
+		if current != stored[id] {
+			changed[id] = current
 		}
-		if current != last {
-			if _, err := w.query(ctx, "UPDATE %s SET fingerprint = '%s' WHERE source = %s", watchedTable, current, w.dialect.literal(id)); err != nil {
-				return err
-			}
+		if blind == nil {
+			covered = append(covered, id)
 		}
+		w.warn(id, blind)
 	}
-	w.due = time.Now().Add(rest)
-	return nil
+	w.covered = covered
+	w.watchDue = time.Now().Add(watchEvery)
+	return w.report(ctx, changed)
 }
 
-// check distrusts a table that it cannot describe, so that the others go on.
-func (w *watcher) check(ctx context.Context, id, fingerprint string) {
-	if retry, failed := w.retry[id]; w.checked[id] == fingerprint && (!failed || time.Now().Before(retry)) {
-		return
+// warn logs each new reason for which triggers are blind to a table.
+func (w *follower) warn(id string, blind error) {
+	if blind == nil {
+		delete(w.warned, id)
+	} else if w.warned[id] != blind.Error() {
+		w.warned[id] = blind.Error()
+		w.Log.Warn("triggers may miss changes to a table, which are then seen within max_staleness", "table", id, "reason", blind)
 	}
-	limited, cancel := context.WithTimeout(ctx, describeLimit)
+}
+
+// examine returns the tables' fingerprints, and brings their verdicts up to date. A
+// verdict holds only if the fingerprint is the same after it as before.
+func (w *follower) examine(ctx context.Context, ids []string) (map[string]fingerprint, error) {
+	prints, err := w.fingerprints(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	judged := false
+	for _, id := range ids {
+		at := digest(prints[id].text)
+		if v := w.verdicts[id]; v.at != at || !v.retry.IsZero() && time.Now().After(v.retry) {
+			w.verdicts[id] = w.judge(ctx, id, at)
+			judged = true
+		}
+	}
+	if judged {
+		return w.fingerprints(ctx, ids)
+	}
+	return prints, nil
+}
+
+func (w *follower) fingerprints(ctx context.Context, ids []string) (map[string]fingerprint, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryLimit)
 	defer cancel()
 	began := time.Now()
-	d, err := w.compare(limited, id)
-	switch {
-	case w.untrusted[id] || ctx.Err() != nil:
+	prints, err := w.dialect.fingerprints(ctx, ids)
+	w.rested = time.Now().Add(min(restShare*time.Since(began), watchEvery))
+	return prints, err
+}
+
+// judge distrusts a table that it cannot describe, so that the others go on.
+func (w *follower) judge(ctx context.Context, id, at string) verdict {
+	ctx, cancel := context.WithTimeout(ctx, describeLimit)
+	defer cancel()
+	began := time.Now()
+	switch d, err := w.compare(ctx, id); {
 	case err != nil:
-		w.Log.Warn("a table cannot be described, so it is invalidated every second", "table", id, "error", err)
-	case len(d.missing) > 0:
-		w.Log.Warn("a table's triggers are missing or out of date, so it is invalidated every second; run `throughline install`", "table", id)
+		return verdict{at: at, fault: err, retry: time.Now().Add(max(retryShare*time.Since(began), watchEvery))}
+	case slices.ContainsFunc(d.missing, func(t trigger) bool { return t.reportsOn(id) }):
+		return verdict{at: at, fault: errOutdated}
+	case !slices.ContainsFunc(d.kept, func(t trigger) bool { return t.reportsOn(id) }):
+		return verdict{at: at, fault: errNoTriggers}
 	}
-	if delete(w.retry, id); err != nil {
-		w.retry[id] = time.Now().Add(retryShare * time.Since(began))
+	return verdict{at: at}
+}
+
+// report invalidates tables, and then stores their new fingerprints.
+func (w *follower) report(ctx context.Context, changed map[string]string) error {
+	if len(changed) == 0 {
+		return nil
 	}
-	w.checked[id], w.untrusted[id] = fingerprint, err != nil || len(d.missing) > 0
+	w.delivered = nil // the outbox may be a new one, whose ids start over
+	var events []changes.Event
+	for id := range changed {
+		events = append(events, changes.Event{Table: id})
+	}
+	if err := w.deliver(events); err != nil {
+		return err
+	}
+	if err := w.confirm(ctx); err != nil {
+		return err
+	}
+	for id, current := range changed {
+		if _, err := w.query(ctx, "UPDATE %s SET fingerprint = '%s' WHERE source = %s", watchedTable, current, w.dialect.literal(id)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
