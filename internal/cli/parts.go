@@ -45,7 +45,9 @@ func newFeed(db database.DB, url, redis string, tables []*schema.Table, log *slo
 		f.Log = log
 		return f
 	case kind == schema.ChangesLog && db.Dialect() == database.MySQL:
-		return binlog.New(db, url, tables)
+		f := binlog.New(db, url, tables)
+		f.Cache = cacheName(redis)
+		return f
 	}
 	return nil
 }

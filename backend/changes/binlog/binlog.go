@@ -1,10 +1,12 @@
 // Package binlog is the change feed of MySQL and MariaDB: it reads the binary log
 // as a replica would. It owns the lock that picks the follower, the table that
-// shares its position, and the reading of row events and logged statements.
+// shares its position, the reading of row events and logged statements, and the
+// proofs that nothing was missed.
 package binlog
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"sync/atomic"
@@ -25,8 +27,13 @@ const (
 	positionTable = install.Prefix + "binlog"
 )
 
-// A Feed is a changes.Feed and an install.Part.
+// A Feed is a changes.Feed, a changes.Prover and an install.Part.
 type Feed struct {
+	// Cache names the shared cache that events are delivered to, and is empty on a single
+	// node. A follower vouches for what another has read only if theirs is the same.
+	Cache string
+
+	self     string // stands in for an empty Cache
 	db       database.DB
 	url      string
 	tables   []*schema.Table
@@ -37,7 +44,7 @@ type Feed struct {
 // New returns the feed of db, which is at url. It covers the URL's database and
 // those that tables are in.
 func New(db database.DB, url string, tables []*schema.Table) *Feed {
-	return &Feed{db: db, url: url, tables: tables, position: install.Table{
+	return &Feed{self: rand.Text(), db: db, url: url, tables: tables, position: install.Table{
 		DB: db, Name: positionTable, Version: 1,
 		Columns: "id int PRIMARY KEY, log_file {text} NOT NULL, log_offset bigint NOT NULL, " +
 			"event_size bigint NOT NULL, event_crc bigint NOT NULL, writes bigint NOT NULL",

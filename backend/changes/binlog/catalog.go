@@ -21,8 +21,9 @@ type catalog struct {
 	databases []string // those whose tables are delivered
 	folds     bool     // table names are not case-sensitive
 
-	keys   []database.ForeignKey // nil until needed
-	tables map[name]*table       // nil for one that is of no concern
+	keys     []database.ForeignKey // nil until needed
+	complete []string              // what covered returns; nil until needed
+	tables   map[name]*table       // nil for one that is of no concern
 }
 
 type table struct {
@@ -59,7 +60,7 @@ func (c *catalog) query(ctx context.Context, statement string, args ...string) (
 }
 
 func (c *catalog) forget() {
-	c.keys = nil
+	c.keys, c.complete = nil, nil
 	clear(c.tables)
 }
 
@@ -87,7 +88,7 @@ func (c *catalog) id(n name) string {
 // touched returns the IDs of the tables that a statement may have changed. The
 // empty ID stands for all.
 func (c *catalog) touched(ctx context.Context, e effect, names []name, text string) (ids []string, err error) {
-	if e == harmless {
+	if e == harmless || e == regrants {
 		return nil, nil
 	}
 	if err := c.loadKeys(ctx); err != nil {
@@ -153,7 +154,8 @@ func (c *catalog) loadKeys(ctx context.Context) error {
 	return nil
 }
 
-const columnsQuery = `SELECT column_name, data_type, column_type, character_set_name, character_octet_length, extra
+const columnsQuery = `SELECT column_name, data_type, column_type, character_set_name, character_octet_length, extra,
+	NULLIF(datetime_precision, 0)
 FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`
 
 func (c *catalog) table(ctx context.Context, n name) (*table, error) {
@@ -190,6 +192,7 @@ func (c *catalog) table(ctx context.Context, n name) (*table, error) {
 	for _, row := range rows {
 		col := column{name: row.At(0).Text, dataType: row.At(1).Text, charset: row.At(3).Text}
 		col.unsigned = strings.Contains(row.At(2).Text, " unsigned")
+		col.fractional = row.At(6).Valid
 		col.width, _ = strconv.Atoi(row.At(4).Text)
 		if col.dataType == "enum" {
 			col.labels = labels(row.At(2).Text)

@@ -27,7 +27,7 @@ func (f *Feed) Check(ctx context.Context) error {
 }
 
 func (s *session) checkSettings() error {
-	v, err := s.pairs("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('log_bin', 'binlog_format', 'binlog_order_commits')")
+	v, err := s.pairs(showSettings)
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,7 @@ func TestCascades(t *testing.T) {
 	f.stop()
 	f.exec("DELETE FROM users", "RENAME TABLE users TO people")
 	f.follow()
-	f.expect("users", "people", "orders", "items")
+	f.expect("users", "people", "orders", "items", "all") // the last, as other tables are covered now
 }
 
 // Each key is spelled as the database layer reads it, or else left out.
@@ -94,6 +94,31 @@ func TestKeys(t *testing.T) {
 			if stored := index.Key(must(f.db.Load(t.Context(), index, []schema.Row{key}))[0]); stored != key {
 				t.Errorf("%v: got %q, but the database has %q", k, key, stored)
 			}
+		}
+	}
+}
+
+// The log does not tell the length of these columns' values, so what follows them may be misread.
+func TestRowsThatCannotBeDecodedForSure(t *testing.T) {
+	t.Parallel()
+	f := setUp(t, testserver.StartMySQL(t, "--loose-mysql56-temporal-format=OFF", "--default-time-zone=+00:00")).start()
+	for _, c := range []struct {
+		column, value string
+		sure          bool // on MariaDB
+	}{
+		{"timestamp(6) NULL", "'2024-02-29 01:02:03.123456'", false}, {"datetime(3)", "'2024-02-29 01:02:03.4'", false},
+		{"time(6)", "'01:02:03.000001'", false}, {"varchar(300) /*M! COMPRESSED */", "NULL", false},
+		{"timestamp NULL", "'2024-02-29 01:02:03'", true}, {"datetime", "'2024-02-29 01:02:03'", true},
+	} {
+		f.exec("DROP TABLE IF EXISTS t", "CREATE TABLE t (id int PRIMARY KEY, c "+c.column+", n int)",
+			fmt.Sprintf("INSERT INTO t VALUES (1, %s, 0), (2, %[1]s, 0), (3, %[1]s, 0)", c.value))
+		f.drain()
+		f.Log(c.column)
+		f.exec("UPDATE t SET n = 1")
+		if c.sure || !f.mariadb {
+			f.expect("t 1>1", "t 2>2", "t 3>3")
+		} else {
+			f.expect("t")
 		}
 	}
 }

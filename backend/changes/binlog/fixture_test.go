@@ -31,6 +31,8 @@ type fixture struct {
 	events        chan changes.Event
 	stop          func()
 	ends          int
+	cache         string
+	followed      *Feed
 }
 
 func must[T any](v T, err error) T {
@@ -47,7 +49,7 @@ func open(t *testing.T, url string) database.DB {
 }
 
 func setUp(t *testing.T, server *testserver.MySQL, statements ...string) *fixture {
-	f := &fixture{T: t, url: server.NewDatabase(t, append(statements, "CREATE TABLE the_end (id int PRIMARY KEY)")...)}
+	f := &fixture{T: t, cache: "shared", url: server.NewDatabase(t, append(statements, "CREATE TABLE the_end (id int PRIMARY KEY)")...)}
 	f.db, f.app = open(t, f.url), must(sql.Open("mysql", testserver.MySQLSource(f.url)))
 	t.Cleanup(func() { _ = f.app.Close() })
 	f.app.SetMaxOpenConns(1)
@@ -56,7 +58,11 @@ func setUp(t *testing.T, server *testserver.MySQL, statements ...string) *fixtur
 	return f
 }
 
-func (f *fixture) feed() *Feed { return New(f.db, f.url, nil) }
+func (f *fixture) feed() *Feed {
+	feed := New(f.db, f.url, nil)
+	feed.Cache = f.cache
+	return feed
+}
 
 func (f *fixture) pick(mariadb, mysql string) string {
 	if f.mariadb {
@@ -92,10 +98,12 @@ func (f *fixture) follow() {
 	f.Helper()
 	ctx, cancel := context.WithCancel(f.Context())
 	events, following, stopped := make(chan changes.Event, 100_000), make(chan struct{}, 100), make(chan struct{})
+	feed := f.feed()
+	f.followed = feed
 	go func() {
 		defer close(stopped)
 		for last := ""; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-			err := f.feed().Follow(ctx, func(batch []changes.Event) error {
+			err := feed.Follow(ctx, func(batch []changes.Event) error {
 				if batch == nil {
 					following <- struct{}{}
 				}

@@ -1,6 +1,7 @@
 package binlog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,12 +40,30 @@ type follower struct {
 	moved    bool           // the log has more in it than saved positions
 	behind   int            // heartbeats in a row that came short of the log's end
 	xa       prepared
+
+	questions chan *question
+	asked     *question // the one that waits for its answer
+	ended     chan struct{}
+	covered   coverage
+	blind     string    // why that has no tables
+	doubted   time.Time // when a statement last may have changed them unseen
 }
 
 // follow reads the log from the saved mark or, without one, from now.
 func (f *Feed) follow(ctx context.Context, s *session, deliver func([]changes.Event) error) (err error) {
-	r := &follower{session: s, decoder: newDecoder(s.flavor), deliver: deliver, expected: s.saved, at: s.saved.Position}
+	r := &follower{
+		session: s, decoder: newDecoder(s.flavor), deliver: deliver, expected: s.saved, at: s.saved.Position,
+		questions: make(chan *question), ended: make(chan struct{}), covered: coverage{cache: cmp.Or(f.Cache, f.self)},
+	}
+	defer close(r.ended)
 	if r.catalog, err = newCatalog(ctx, f.db, f.tables); err != nil {
+		return err
+	}
+	v, err := f.look(ctx, s.flavor)
+	if err != nil {
+		return err
+	}
+	if err := r.inherit(ctx, v); err != nil {
 		return err
 	}
 	if s.saved == (mark{}) {
@@ -79,7 +98,16 @@ func (f *Feed) follow(ctx context.Context, s *session, deliver func([]changes.Ev
 				return err
 			}
 		}
-		if err := r.next(ctx); err != nil {
+		if err := r.answer(ctx); err != nil {
+			return err
+		}
+		select {
+		case q := <-r.questions:
+			err = r.hear(q)
+		case e := <-r.stream.events:
+			err = r.take(ctx, e)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -87,18 +115,18 @@ func (f *Feed) follow(ctx context.Context, s *session, deliver func([]changes.Ev
 
 // announce says that the feed is followed, once a successor could resume.
 func (r *follower) announce() error {
-	if r.saved == (mark{}) {
-		if err := r.save(r.done); err != nil {
-			return err
-		}
+	if err := r.reseal(r.done); err != nil {
+		return err
 	}
 	return r.deliver(nil)
 }
 
 // next handles one event. An idle server sends a heartbeat every tick.
-func (r *follower) next(ctx context.Context) error {
-	e, open := <-r.stream.events
-	if !open {
+func (r *follower) next(ctx context.Context) error { return r.take(ctx, <-r.stream.events) }
+
+// take handles an event, or with nil the stream's end.
+func (r *follower) take(ctx context.Context, e *replication.BinlogEvent) error {
+	if e == nil {
 		return r.stream.err
 	}
 	if err := r.keepUp(); err != nil {
@@ -183,15 +211,32 @@ func (r *follower) handle(ctx context.Context, e *replication.BinlogEvent) (ends
 		return text != "BEGIN", r.statement(ctx, text, string(event.Schema))
 	case *replication.XIDEvent:
 		return true, nil
+	case *replication.FormatDescriptionEvent:
+		// The server has started. It may have run without a log, or lost the log's end in a crash.
+		if event.CreateTimestamp != 0 {
+			r.add(changes.Event{})
+		}
 	case *replication.ExecuteLoadQueryEvent: // LOAD DATA in statement format
 		r.add(changes.Event{})
-	default:
-		if e.Header.EventType == replication.INCIDENT_EVENT { // changes that the server failed to log
+	case *replication.GenericEvent:
+		if !changesNothing(e.Header) { // an incident, which is changes that the server failed to log, or a new kind
 			r.add(changes.Event{})
-			return true, nil
+			return e.Header.EventType == replication.INCIDENT_EVENT, nil
 		}
 	}
 	return e.Header.EventType == replication.XA_PREPARE_LOG_EVENT, nil
+}
+
+// changesNothing judges an event that the library does not decode.
+func changesNothing(h *replication.EventHeader) bool {
+	switch h.EventType {
+	case replication.STOP_EVENT, replication.RAND_EVENT, replication.USER_VAR_EVENT, replication.APPEND_BLOCK_EVENT,
+		replication.DELETE_FILE_EVENT, replication.TRANSACTION_CONTEXT_EVENT, replication.VIEW_CHANGE_EVENT,
+		replication.XA_PREPARE_LOG_EVENT, replication.MARIADB_START_ENCRYPTION_EVENT:
+		return true
+	default:
+		return h.Flags&replication.LOG_EVENT_IGNORABLE_F != 0
+	}
 }
 
 func (r *follower) begin() {
@@ -221,6 +266,9 @@ func (r *follower) statement(ctx context.Context, text, database string) error {
 		r.catalog.forget()
 	}
 	ids, err := r.catalog.touched(ctx, effect, names, database+" "+text)
+	if ids == nil && (effect == writes || effect == unforeseen) { // a view or a trigger may lead to a covered table
+		r.doubt()
+	}
 	for _, id := range ids {
 		r.add(changes.Event{Table: id})
 	}

@@ -51,11 +51,12 @@ func (c *catalog) rows(ctx context.Context, e *replication.RowsEvent, decode fun
 	return nil
 }
 
-// matches reports whether the catalog can be describing the logged table.
+// matches reports whether the catalog can be describing the logged table, and its
+// rows can be decoded for sure. One misread length shifts all values after it.
 func (t *table) matches(logged *replication.TableMapEvent) bool {
 	return slices.EqualFunc(t.columns, logged.ColumnType, func(c column, loggedAs byte) bool {
 		want, known := loggedTypes[c.dataType]
-		return c.key == nil || !known || want == loggedAs
+		return c.measurable(loggedAs) && (c.key == nil || !known || want == loggedAs)
 	})
 }
 

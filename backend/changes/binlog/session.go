@@ -51,11 +51,14 @@ func (a account) connect(ctx context.Context) (*client.Conn, error) {
 // A session is the connection that holds the lock. The position is written only
 // through it, so a follower that has lost the lock cannot move the position.
 type session struct {
-	account account
-	conn    *client.Conn
-	flavor  string
-	saved   mark
-	status  string // the statement that tells the log's end
+	account  account
+	conn     *client.Conn
+	flavor   string
+	server   string // as in a view
+	filtered bool   // the log leaves out databases, as of the latest call of end
+	saved    mark
+	seal     string // of the coverage up to saved; empty if that is unknown
+	status   string // the statement that tells the log's end
 }
 
 func connect(ctx context.Context, url string) (*session, error) {
@@ -117,10 +120,20 @@ func (s *session) lock() error {
 	return err
 }
 
+// load reads the table. Row 1 is the mark. Row 2 has the seal in place of the
+// file's name, and counts only if it was written for that mark.
 func (s *session) load() error {
-	rows, err := s.query("SELECT log_file, CONCAT_WS(' ', log_offset, event_size, event_crc) FROM " + positionTable + " WHERE id = 1")
-	if len(rows) == 0 {
+	settings, err := s.pairs(showSettings)
+	if err != nil {
 		return err
+	}
+	s.server = serverIn(settings)
+	rows, err := s.query("SELECT log_file, CONCAT_WS(' ', log_offset, event_size, event_crc), id FROM " + positionTable + " ORDER BY id")
+	if len(rows) == 0 || rows[0][2] != "1" {
+		return err
+	}
+	if len(rows) > 1 && rows[1][1] == rows[0][1] {
+		s.seal = rows[1][0]
 	}
 	s.saved.Name = rows[0][0]
 	if _, err := fmt.Sscan(rows[0][1], &s.saved.Pos, &s.saved.size, &s.saved.crc); err != nil {
@@ -131,10 +144,12 @@ func (s *session) load() error {
 
 const saveStatement = "INSERT INTO " + positionTable + " "
 
-// save always changes the row, and so is always logged.
+// save always changes the rows, and so is always logged.
 func (s *session) save(m mark) error {
-	set := fmt.Sprintf("log_file = X'%x', log_offset = %d, event_size = %d, event_crc = %d", m.Name, m.Pos, m.size, m.crc)
-	_, err := s.query(saveStatement + "SET id = 1, writes = 1, " + set + " ON DUPLICATE KEY UPDATE writes = writes + 1, " + set)
+	_, err := s.query(saveStatement + fmt.Sprintf(`(id, log_file, log_offset, event_size, event_crc, writes)
+VALUES (1, X'%[1]x', %[3]d, %[4]d, %[5]d, 1), (2, X'%[2]x', %[3]d, %[4]d, %[5]d, 1) ON DUPLICATE KEY UPDATE
+log_file = IF(id = 1, X'%[1]x', X'%[2]x'), log_offset = %[3]d, event_size = %[4]d, event_crc = %[5]d, writes = writes + 1`,
+		m.Name, s.seal, m.Pos, m.size, m.crc))
 	if err == nil {
 		s.saved = m
 	}
@@ -171,6 +186,7 @@ func (s *session) end() (mysql.Position, error) {
 	if len(rows) == 0 {
 		return mysql.Position{}, errors.New("the server keeps no binary log")
 	}
+	s.filtered = rows[0][2] != "" || rows[0][3] != ""
 	return position(rows[0][0], rows[0][1])
 }
 

@@ -12,6 +12,7 @@ type effect uint8
 
 const (
 	harmless   effect = iota
+	regrants          // no rows, but what the catalog shows
 	redefines         // the tables that it names
 	dropsAll          // every table of the database that it names
 	writes            // any rows, by way of views, triggers and functions
@@ -64,9 +65,11 @@ func classify(text, database string) (effect, []name) {
 	}
 	verb := tokens[0]
 	switch {
-	case verb.is("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "XA", "GRANT", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE"),
+	case verb.is("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "XA", "REVOKE", "FLUSH", "ANALYZE", "OPTIMIZE"),
 		verb.is("SET") && len(tokens) > 1 && tokens[1].is("PASSWORD", "DEFAULT"):
 		return harmless, nil
+	case verb.is("GRANT"):
+		return regrants, nil
 	case verb.is("INSERT", "REPLACE", "UPDATE", "DELETE", "SELECT", "WITH"):
 		return writes, nil
 	case !verb.is("CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "REPAIR"), len(tokens) == maxTokens, !utf8.ValidString(text):

@@ -18,6 +18,7 @@ import (
 type column struct {
 	name, dataType, charset string
 	unsigned                bool
+	fractional              bool           // a time with fractions of a second
 	width                   int            // in bytes
 	labels                  []string       // of an ENUM
 	key                     *schema.Column // nil unless it identifies a row's entries
@@ -30,6 +31,21 @@ var loggedTypes = map[string]byte{
 	"char": mysql.MYSQL_TYPE_STRING, "varchar": mysql.MYSQL_TYPE_VARCHAR, "enum": mysql.MYSQL_TYPE_STRING,
 	"binary": mysql.MYSQL_TYPE_STRING, "varbinary": mysql.MYSQL_TYPE_VARCHAR, "uuid": mysql.MYSQL_TYPE_STRING,
 	"date": mysql.MYSQL_TYPE_DATE, "datetime": mysql.MYSQL_TYPE_DATETIME2, "timestamp": mysql.MYSQL_TYPE_TIMESTAMP2,
+}
+
+// measurable reports whether the decoder knows the length of the column's values.
+func (c *column) measurable(loggedAs byte) bool {
+	switch loggedAs {
+	case mysql.MYSQL_TYPE_TIMESTAMP, mysql.MYSQL_TYPE_DATETIME, mysql.MYSQL_TYPE_TIME:
+		return !c.fractional // MariaDB's old format does not log their precision
+	case mysql.MYSQL_TYPE_TINY, mysql.MYSQL_TYPE_SHORT, mysql.MYSQL_TYPE_INT24, mysql.MYSQL_TYPE_LONG, mysql.MYSQL_TYPE_LONGLONG,
+		mysql.MYSQL_TYPE_NEWDECIMAL, mysql.MYSQL_TYPE_FLOAT, mysql.MYSQL_TYPE_DOUBLE, mysql.MYSQL_TYPE_BIT,
+		mysql.MYSQL_TYPE_TIMESTAMP2, mysql.MYSQL_TYPE_DATETIME2, mysql.MYSQL_TYPE_TIME2, mysql.MYSQL_TYPE_DATE, mysql.MYSQL_TYPE_YEAR,
+		mysql.MYSQL_TYPE_STRING, mysql.MYSQL_TYPE_VARCHAR, mysql.MYSQL_TYPE_VAR_STRING, mysql.MYSQL_TYPE_BLOB,
+		mysql.MYSQL_TYPE_JSON, mysql.MYSQL_TYPE_GEOMETRY, mysql.MYSQL_TYPE_VECTOR:
+		return true
+	}
+	return false // such as MariaDB's COMPRESSED columns
 }
 
 // spell returns a logged value as the database layer returns it, if that is sure.
