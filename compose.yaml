@@ -41,7 +41,7 @@ services:
 
   postgres:
     image: postgres:17
-    # The change feed needs the first setting. The second keeps it from filling the disk while no proxy runs.
+    # The change feed needs the first setting. The second bounds the WAL that any slot holds back.
     command: [postgres, -c, wal_level=logical, -c, max_slot_wal_keep_size=1GB]
     environment:
       POSTGRES_DB: shop

@@ -12,6 +12,10 @@ database: sqlite:shop.db
 
 local_cache: 256MB
 
+# After `throughline install`, changes made with plain SQL show within milliseconds.
+# Without a feed, they are seen within max_staleness (2s).
+changes: triggers
+
 mappings:
   # A row: a hash to HGETALL and HSET, a JSON object to GET and SET.
   - key: "user:{id}"

@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"database/sql"
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -32,10 +34,21 @@ func TestDemoAnswersTheCommandsThatItPrints(t *testing.T) {
 	}
 
 	c := demo.Client()
+	c.Expect("HGET product:1 price", "49.90")
+	plain := regexp.MustCompile(`sqlite3 .* '(.+)' "(.+)"`).FindStringSubmatch(demo.Output())
+	if plain == nil {
+		t.Fatal("the demo suggests no plain SQL")
+	}
+	shop, err := sql.Open("sqlite", plain[1]+"?_pragma=busy_timeout(5000)")
+	harness.Check(t, err)
+	testserver.Eventually(t, "the demo follows its feed", func() bool { return strings.Contains(demo.Output(), "following the change feed") })
+	_, err = shop.Exec(plain[2])
+	harness.Check(t, errors.Join(err, shop.Close()))
+	testserver.Eventually(t, "the change shows", func() bool { return c.Reply("HGET product:1 price") == "39.90" })
+
 	c.Expect("GET user:1", `{"id":1,"name":"Grace","email":"ada@example.com","visits":1}`)
 	c.Expect(`SET user:1 {"name":"Ada"}`, "OK")
 	c.Expect("GET user:1:name", "Ada")
-	c.Expect("HGET product:1 price", "49.90")
 	c.Refused("HSET product:1 name x", "read_only")
 	c.Refused("HSET user:1 password_hash x", "password_hash")
 	c.Refused("DECR stock:3", "stock")

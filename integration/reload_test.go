@@ -28,7 +28,6 @@ func TestReload(t *testing.T) {
 	for text, cause := range map[string]string{
 		"mappings: [": "mapping.yaml:1",
 		strings.ReplaceAll(city, "value: city", "value: sity"):                         "sity",
-		city + "changes: triggers":                                                     "install",
 		city + "tls: {cert: no.pem, key: no.pem}\nusers: [{password: " + secret + "}]": "no.pem",
 	} {
 		harness.Contains(t, p.Reload(text), "not reloaded", cause)

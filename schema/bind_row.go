@@ -1,7 +1,6 @@
 package schema
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -21,7 +20,7 @@ func (r *report) bind(e *entry, t *Table) *Mapping {
 			m.Columns = append(m.Columns, r.column(t, name))
 		}
 	default:
-		m.Columns = slices.Clone(t.Columns)
+		m.exposeUnlisted()
 	}
 	if m.Value != nil {
 		r.bound(e, m.Value)
@@ -110,7 +109,7 @@ func (m *Mapping) Column(name string) (*Column, error) {
 	if c := findColumn(m.Columns, name); c != nil {
 		return c, nil
 	}
-	return nil, fmt.Errorf("unknown field %.100q: the columns of %s are %s", name, m.Pattern, list(columnNames(m.Columns)))
+	return nil, m.unknownField(name)
 }
 
 func findColumn(columns []*Column, name string) *Column {

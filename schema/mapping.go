@@ -13,6 +13,7 @@ type Mapping struct {
 	Index    *Index    // what the placeholders cover: Table.Primary or one of Table.Unique
 	Value    *Column   // the column of a string key; nil for a row key
 	Columns  []*Column // what a row key exposes; just Value for a string key
+	Withheld []string  // the columns that it leaves out only because they look like secrets
 	ReadOnly bool
 	OnDelete OnDelete
 	Expires  Expires

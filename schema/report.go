@@ -73,6 +73,9 @@ func suggest(name string, names []string) string {
 	return "use one of " + list(names)
 }
 
+// Suggest is suggest for names that do not come from a file.
+func Suggest(name string, names []string) string { return suggest(name, names) }
+
 // list joins names, or the first of very many.
 func list(names []string) string {
 	const most = 40

@@ -123,7 +123,7 @@ var cases = []testCase{
 		s.db.Run("UPDATE users SET name = 'Joan' WHERE id = 1")
 		s.db.Expect(leftovers[s.dialect], "0")
 		harness.Contains(s.t, s.succeed("install", "--print"), "CREATE")
-		s.refused("serve", "throughline install")
+		s.refused("check", "throughline install")
 		s.start().await("name:1", "Joan") // a gap
 	}},
 }

@@ -172,7 +172,7 @@ func (s *stack) mend(output string) {
 func TestPostgresSettings(t *testing.T) {
 	t.Parallel()
 	s := logStack(t, testserver.StartPostgres(t, "max_replication_slots=0", "max_wal_senders=0", "synchronous_standby_names=*", "synchronous_commit=local"), "")
-	for _, subcommand := range []string{"install", "serve"} {
+	for _, subcommand := range []string{"install", "check"} {
 		s.refused(subcommand, "ALTER SYSTEM SET wal_level = logical", "ALTER SYSTEM SET max_replication_slots = 1",
 			"ALTER SYSTEM SET max_wal_senders = 4", "ALTER SYSTEM SET synchronous_standby_names = 'STANDBY_NAME'")
 	}
@@ -188,7 +188,7 @@ func TestLostSlotAndCrash(t *testing.T) {
 	for range 3 {
 		s.db.Run("UPDATE users SET name = 'Grace' WHERE id = 1", "SELECT pg_switch_wal()", "CHECKPOINT")
 	}
-	s.refused("serve", "max_slot_wal_keep_size", "throughline install")
+	s.refused("check", "max_slot_wal_keep_size", "throughline install")
 	s.start().await("name:1", "Grace")
 
 	server.Kill()

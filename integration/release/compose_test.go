@@ -91,6 +91,7 @@ func TestCompose(t *testing.T) {
 	client.Expect("GET user:1", `{"id":1,"name":"Ada","email":"ada@example.com","visits":0}`)
 	client.Expect("DECR stock:1", "9")
 	db.Expect("SELECT stock FROM products WHERE id = 1", "9")
+	testserver.Eventually(t, "the proxy follows the feed", func() bool { return strings.Contains(p.Output(), "following the change feed") })
 	db.Run("UPDATE users SET name = 'Grace' WHERE id = 1")
 	testserver.Eventually(t, "the feed reports the update", func() bool { return client.Reply("GET user:1:name") == "Grace" })
 }

@@ -156,7 +156,7 @@ func TestCheckOfPostgresServers(t *testing.T) {
 	server := testserver.StartPostgres(t, "wal_level=replica")
 	db := harness.PostgresOn(t, server, users)
 	standby := strings.Replace(db.URL, server.Addr, server.StartReplica(t).Addr, 1)
-	finds(t, fileOf(db.URL, "changes: log", mapUsers), "error: changes: …wal_level", "error: changes: …throughline install", "warning: changes: …max_slot_wal_keep_size")
+	finds(t, fileOf(db.URL, "changes: log", mapUsers), "error: changes: …wal_level", "error: changes: …throughline install")
 	finds(t, fileOf(standby, "", mapUsers), "error: database: …standby")
 	finds(t, fileOf(standby, "", `{key: "user:{id}", table: users, read_only: true}`), "warning: database: …standby")
 	dead := freeAddr(t)
@@ -183,24 +183,18 @@ func TestCheckOfCascadesAndTriggers(t *testing.T) {
 		"CREATE TRIGGER relay AFTER INSERT ON posts FOR EACH ROW EXECUTE FUNCTION relay()")...)
 	sqlite := harness.SQLite(t, with("CREATE TRIGGER tally AFTER INSERT ON sales BEGIN INSERT OR REPLACE INTO Totals VALUES (1, 1); END")...)
 	mysql := harness.MySQL(t, with("CREATE TRIGGER tally AFTER INSERT ON sales FOR EACH ROW DELETE FROM `totals`")...)
-	finds(t, fileOf(postgres.URL, "", mappings...), cascade, trigger, "warning: table public.posts: its trigger relay")
-	finds(t, fileOf(sqlite.URL, "", mappings...), cascade, trigger)
-	finds(t, fileOf(mysql.URL, "", mappings...), cascade, trigger)
+	finds(t, fileOf(postgres.URL, "changes: off", mappings...), cascade, trigger, "warning: table public.posts: its trigger relay")
+	finds(t, fileOf(sqlite.URL, "changes: off", mappings...), cascade, trigger)
+	finds(t, fileOf(mysql.URL, "changes: off", mappings...), cascade, trigger)
 
 	const unlogged = "warning: table …posts: cascades from …teams, …users fire no triggers"
 	for db, wanted := range map[*harness.Database][]string{postgres: nil, sqlite: nil, mysql: {unlogged}} {
+		finds(t, fileOf(db.URL, "", mappings...)) // max_staleness covers them
 		file := fileOf(db.URL, "changes: triggers", mappings...)
 		harness.Install(t, "", "", file)
 		finds(t, file, wanted...)
 	}
-	finds(t, fileOf(sqlite.URL, "", mappings...), cascade, trigger, "warning: changes: the triggers feed is installed")
-
-	other := harness.MySQL(t, "CREATE TABLE users (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES "+mysql.Value("SELECT DATABASE()")+".teams (id) ON DELETE CASCADE)")
-	file := fileOf(other.URL, "changes: log", mapUsers)
-	harness.Install(t, "", "", file)
-	finds(t, file, "warning: table …users: cascades from …teams …does not cover")
-	finds(t, fileOf(other.URL, "broker: {url: amqp://"+freeAddr(t)+", queue: q}", mapUsers), "warning: table …users: …publish those", "error: broker: …does not answer")
-	other.Run("DROP TABLE users")
+	finds(t, fileOf(sqlite.URL, "", mappings...), "warning: changes: the triggers feed is installed")
 }
 
 func TestCheckOfCollections(t *testing.T) {

@@ -40,13 +40,14 @@ func TestSQLiteFromInitToServe(t *testing.T) {
 var suggestion = regexp.MustCompile(`(?m)^( *)# (- \{key: |- key: |  table: |  columns: |admin: |users: )`)
 
 func walk(t *testing.T, db *harness.Database, redisURL string, samples []sample, dialect func(string) string, omissions ...string) {
-	file, remarks := initialize(t, harness.Command(t, "init", "--database", db.URL, "--redis", redisURL))
+	file, remarks := initialize(t, harness.Command(t, "init", "--database", db.URL, "--redis", redisURL, "--write", "all"))
 	omissions = append(omissions, commonOmissions...)
 	harness.Contains(t, file, omissions...)
 	harness.Contains(t, remarks, omissions...)
-	harness.Contains(t, file, "# - password_hash # looks like a secret", "# - apiKey # looks like a secret", "\n      - token_count\n", "WRITE THE DATABASE")
+	harness.Contains(t, file, "# - password_hash # looks like a secret", "# - apiKey # looks like a secret", "\n      - token_count\n")
 	harness.Contains(t, remarks, "commented out users.password_hash", fmt.Sprint("tables mapped: ", len(samples), "."))
 	validate(t, file)
+	harness.Install(t, "", "", file)
 	harness.Contains(t, harness.Succeed(t, command(t, "check", file)), "mapping.yaml: ok")
 
 	c := harness.Start(t, command(t, "serve", file)).Client()
@@ -61,7 +62,7 @@ func walk(t *testing.T, db *harness.Database, redisURL string, samples []sample,
 	lacks(t, c.Reply("GET users:1"), "hunter")
 	lacks(t, c.Reply("GET sessions:t"), `"user_id"`)
 	c.Refused("DEL users:1", "on_delete")
-	c.Expect("HSET tickets:50 v made", "1")
+	c.Expect("HSET skus:B2 v made", "1")
 
 	// What the comments suggest works too.
 	suggested := strings.Replace(suggestion.ReplaceAllString(file, "$1$2"), "127.0.0.1:6381", freeAddr(t), 1)
@@ -78,12 +79,18 @@ func TestInitKeepsPasswordsOutOfLogs(t *testing.T) {
 	db := harness.MySQL(t, "CREATE TABLE t (id int PRIMARY KEY, v int)", "INSERT INTO t VALUES (1, 2)",
 		`CREATE USER odd IDENTIFIED BY 's3cr3t$x: #"${HOME}'`, "GRANT ALL ON t TO odd")
 	url := as(t, db, "odd", `s3cr3t$x: #"${HOME}`)
-	file, remarks := initialize(t, harness.Command(t, "init", "--database", url))
-	harness.Contains(t, file, url, "${DATABASE_URL}")
-	harness.Contains(t, remarks, "holds a password")
-	proxy := harness.Start(t, command(t, "serve", file))
+	server := testserver.StartRedis(t)
+	tell(t, server, "ACL SETUSER app on >s3cr3t ~* &* +@all")
+	redisURL := "redis://app:s3cr3t@" + server.Addr
+	first := harness.Command(t, "init", "--database", url, "--redis", redisURL)
+	first.Env = append(first.Env, "DATABASE_URL=", "REDIS_URL=")
+	file, remarks := initialize(t, first)
+	harness.Contains(t, remarks, "export DATABASE_URL='"+as(t, db, "odd", "PASSWORD")+"'", "export REDIS_URL='redis://app:PASSWORD@"+server.Addr+"'")
+	serve := command(t, "serve", file)
+	serve.Env = append(serve.Env, "DATABASE_URL="+url, "REDIS_URL="+redisURL)
+	proxy := harness.Start(t, serve)
 	proxy.Client().Expect("HGET t:1 v", "2")
-	lacks(t, remarks+finds(t, file)+proxy.Output(), "s3cr3t")
+	lacks(t, file+remarks+proxy.Output(), "s3cr3t")
 
 	for variable, args := range map[string][]string{"THROUGHLINE_DATABASE": {"init"}, "DATABASE_URL": {"init", "--database", url}} {
 		cmd := harness.Command(t, args...)
@@ -92,7 +99,7 @@ func TestInitKeepsPasswordsOutOfLogs(t *testing.T) {
 		harness.Contains(t, file, "\ndatabase: ${"+variable+"}\n")
 		check := command(t, "check", file)
 		check.Env = append(check.Env, variable+"="+url)
-		lacks(t, file+remarks+harness.Succeed(t, check), "s3cr3t", "holds a password")
+		lacks(t, file+remarks+harness.Succeed(t, check), "s3cr3t", "export")
 	}
 
 	for bad, cause := range map[string]string{
@@ -149,13 +156,13 @@ func TestInitFollowsPrivileges(t *testing.T) {
 		postgres:                    {"partly.salary: this user may not read it", "vault.t: this user lacks the USAGE privilege"},
 		harness.MySQL(t, tables...): {"partly: this user needs the SELECT privilege on the whole table"},
 	} {
-		file, said := initialize(t, harness.Command(t, "init", "--database", as(t, db, "limited", "")))
-		harness.Contains(t, said, append(remarks, "closed: this user lacks the SELECT privilege")...)
+		file, said := initialize(t, harness.Command(t, "init", "--database", as(t, db, "limited", ""), "--write", "all"))
+		harness.Contains(t, said, append(remarks, "closed: this user lacks the SELECT privilege", "kept shown read-only")...)
 		finds(t, file)
 		c := harness.Start(t, command(t, "serve", file)).Client()
 		c.Expect("HSET open:1 v 2", "1")
 		c.Expect("HGET shown:1 v", "2")
-		harness.Contains(t, file, "table: shown\n    columns: [id, v]\n    read_only: true")
+		harness.Contains(t, file, "table: shown\n    columns: [id, v]\n    # this user may not update it\n    read_only: true")
 		if db == postgres {
 			c.Expect("GET partly:1", `{"id":1,"v":2}`)
 		}

@@ -143,6 +143,15 @@ func (r *Report) writes(me account, m *schema.Mapping, access *survey.Access) {
 
 func isRowKey(m *schema.Mapping) bool { return m.Value == nil }
 
+// Secrets reports the columns that mappings without a list of columns withhold.
+func (r *Report) Secrets(bound *schema.Schema) {
+	for _, m := range bound.Mappings {
+		if m.Withheld != nil {
+			r.warnf(fmt.Sprintf("key %q", m.Pattern), "it withholds what looks like a secret: %s; to choose for yourself, list its columns", strings.Join(m.Withheld, ", "))
+		}
+	}
+}
+
 // Collections reports those whose every load would scan their table.
 func (r *Report) Collections(ctx context.Context, db database.DB, bound *schema.Schema) {
 	for _, m := range bound.Mappings {

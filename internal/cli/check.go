@@ -33,6 +33,7 @@ func (c *checkCmd) Run(ctx context.Context) error {
 		bound := checkDatabase(ctx, &r, file)
 		asking.Wait()
 		r.Redis(redis, config, bound)
+		r.Collisions(ctx, config.Redis, bound)
 		r.Include(broker)
 	}
 	if ctx.Err() != nil {
@@ -76,6 +77,7 @@ func checkDatabase(ctx context.Context, r *checkup.Report, file *checkup.File) *
 	defer cancel()
 	bound := r.Bind(binding, file, db)
 	r.Tables(ctx, db, bound)
+	r.Secrets(bound)
 	r.Collections(ctx, db, bound)
 	if file.Has("changes", "broker") {
 		r.Unseen(ctx, db, &config, bound)

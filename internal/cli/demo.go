@@ -36,6 +36,11 @@ The sample shop is open. In another terminal, try:
   %[1]s SET cart:1:2 3
   %[1]s CACHE EXPLAIN user:1
 
+A change made with plain SQL shows at once too, through the change feed:
+
+  sqlite3 -cmd '.timeout 5000' '%[2]s' "UPDATE products SET price = 39.90 WHERE id = 1"
+  %[1]s HGET product:1 price
+
 %[3]sWrites go to the SQLite file %[2]s.
 Ctrl-C closes the shop and removes it.
 `
@@ -58,6 +63,9 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 	if err := createShop(path); err != nil {
 		return fmt.Errorf("creating the sample shop: %w", err)
 	}
+	if err := c.install(ctx, path); err != nil {
+		return fmt.Errorf("installing the sample shop's change feed: %w", err)
+	}
 	err = c.serve(ctx, log, path, cmp.Or(c.Admin, demoAdmin))
 	if errors.Is(err, errAdminAddress) && c.Admin == "" {
 		err = c.serve(ctx, log, path, "127.0.0.1:0")
@@ -65,12 +73,23 @@ func (c *demoCmd) Run(ctx context.Context, log *slog.Logger) error {
 	return err
 }
 
+func (c *demoCmd) load(path, admin string) (*schema.Config, error) {
+	return schema.Parse("mapping.yaml", c.mapping, schema.Overrides{
+		Listen: c.Listen, Admin: admin, Database: "sqlite:" + path, AllowUnauthenticated: c.override(),
+	})
+}
+
+func (c *demoCmd) install(ctx context.Context, path string) error {
+	config, err := c.load(path, "")
+	if err != nil {
+		return err
+	}
+	return new(installCmd).install(ctx, config, slog.New(slog.DiscardHandler))
+}
+
 func (c *demoCmd) serve(ctx context.Context, log *slog.Logger, path, admin string) error {
-	return serve(ctx, func() (*schema.Config, error) {
-		return schema.Parse("mapping.yaml", c.mapping, schema.Overrides{
-			Listen: c.Listen, Admin: admin, Database: "sqlite:" + path, AllowUnauthenticated: c.override(),
-		})
-	}, log, func(addr, admin *net.TCPAddr) { fmt.Printf(demoTour, redisCLI(addr), path, pageLine(admin)) })
+	load := func() (*schema.Config, error) { return c.load(path, admin) }
+	return serve(ctx, load, log, func(addr, admin *net.TCPAddr) { fmt.Printf(demoTour, redisCLI(addr), path, pageLine(admin)) })
 }
 
 func pageLine(admin *net.TCPAddr) string {

@@ -8,14 +8,18 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/internal/checkup"
 	"github.com/throughline/throughline/internal/draft"
 	"github.com/throughline/throughline/internal/topology"
 	"github.com/throughline/throughline/schema"
 )
 
 type initCmd struct {
-	Database string `required:"" env:"THROUGHLINE_DATABASE" placeholder:"URL" help:"The database: postgres://user:password@host/name, mysql://… or sqlite:shop.db."`
-	Redis    string `env:"THROUGHLINE_REDIS" placeholder:"URL" help:"The Redis that proxies share; leave it out for a single node."`
+	Database string   `required:"" env:"THROUGHLINE_DATABASE" placeholder:"URL" help:"The database: postgres://user:password@host/name, mysql://… or sqlite:shop.db."`
+	Redis    string   `env:"THROUGHLINE_REDIS" placeholder:"URL" help:"The Redis that proxies share; leave it out for a single node."`
+	Tables   []string `placeholder:"TABLE" help:"Map only these tables."`
+	Write    []string `placeholder:"TABLE" help:"Let SET and HSET write these tables, or all. The others are read-only."`
 }
 
 func (c *initCmd) Run(ctx context.Context) error {
@@ -30,30 +34,101 @@ func (c *initCmd) Run(ctx context.Context) error {
 		return fmt.Errorf("opening the database: %w", err)
 	}
 	defer db.Close()
-	reading, cancel := context.WithTimeout(ctx, catalogLimit)
+	ctx, cancel = context.WithTimeout(ctx, catalogLimit)
 	defer cancel()
-	d, err := draft.Read(reading, db)
+	d, err := draft.Read(ctx, db, draft.Choice{Tables: tidy(c.Tables), Write: tidy(c.Write)})
 	if err != nil {
 		return err
 	}
-	for _, remark := range d.Remarks() {
-		fmt.Fprintln(os.Stderr, remark)
-	}
-	if d.Mapped() == 0 {
+	remark(d.Remarks()...)
+	if mapped, _ := d.Mapped(); mapped == 0 {
 		return errors.New("found no table to map; check the database's name in the URL, and that its user may read the tables")
 	}
-	file := d.File(settings)
-	if _, err := schema.Parse("the mapping file", file, schema.Overrides{}); err != nil { // as when it is too large
-		return fmt.Errorf("%w\nRun init as a user who may read only the tables that you need", err)
+	bound, err := bindDraft(ctx, d, settings, db)
+	if err != nil {
+		return fmt.Errorf("%w\nName the tables that you need with --tables", err)
 	}
-	if _, err := os.Stdout.Write(file); err != nil {
+	avoidCollisions(ctx, d, settings.Redis.URL, bound)
+	var reasons []string
+	settings.Changes, reasons = bestFeed(ctx, db, settings.Database.URL, bound.Tables)
+	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if settings.Database.Exposed() || settings.Redis.Exposed() {
-		fmt.Fprintln(os.Stderr, "the file holds a password; a comment there says how to move it to a variable")
+	remark(reasons...)
+	if _, err := os.Stdout.Write(d.File(settings)); err != nil {
+		return err
 	}
-	fmt.Fprintf(os.Stderr, "tables mapped: %d. SET and HSET on their keys write the database. Next: throughline check --config FILE\n", d.Mapped())
+	sumUp(d, settings)
 	return nil
+}
+
+func remark(lines ...string) {
+	for _, line := range lines {
+		fmt.Fprintln(os.Stderr, line)
+	}
+}
+
+// tidy drops the spaces and empty names of a list such as "a, b,".
+func tidy(list []string) (names []string) {
+	for _, name := range list {
+		if name = strings.TrimSpace(name); name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// bindDraft reads the file as serve would. It fails if that is too large.
+func bindDraft(ctx context.Context, d *draft.Draft, s draft.Settings, db database.DB) (*schema.Schema, error) {
+	config, err := schema.Parse("the mapping file", d.File(s), schema.Overrides{Database: s.Database.URL, Redis: s.Redis.URL})
+	if err != nil {
+		return nil, err
+	}
+	return config.Bind(ctx, db)
+}
+
+// avoidCollisions moves keys away from the application's own data in Redis.
+func avoidCollisions(ctx context.Context, d *draft.Draft, url string, bound *schema.Schema) {
+	found, err := checkup.FindCollisions(ctx, url, bound)
+	if found.Partial {
+		remark(checkup.PartialSearch)
+	} else if err != nil {
+		remark(fmt.Sprintf("could not search Redis for keys that the file would hide, as `throughline check` does too: %v", err))
+	}
+	for _, c := range found.All() {
+		if c.Foreign {
+			d.Avoid(c.Mapping.Pattern)
+			remark(fmt.Sprintf("gave table %s another prefix: %s would hide %s in Redis", c.Mapping.Table.Name, c.Mapping.Pattern, c))
+		} else {
+			remark(fmt.Sprintf("%s hides %s in Redis; unless that is an old cached copy, change the prefix", c.Mapping.Pattern, c))
+		}
+	}
+}
+
+// sumUp says what the file does, and what to run next.
+func sumUp(d *draft.Draft, s draft.Settings) {
+	if mapped, writable := d.Mapped(); writable == 0 {
+		remark(fmt.Sprintf("tables mapped: %d. All are read-only; --write TABLE or --write all allows writes.", mapped))
+	} else {
+		remark(fmt.Sprintf("tables mapped: %d. SET and HSET write the database in %d of them.", mapped, writable))
+	}
+	if s.Changes == "" {
+		remark("change feed: none, so changes made with plain SQL are seen within max_staleness (2s).")
+	} else {
+		remark(fmt.Sprintf("change feed: %s.", s.Changes))
+	}
+	if exports := tidy([]string{s.Database.Export(), s.Redis.Export()}); exports == nil {
+		remark("Next:")
+	} else {
+		remark("The file holds no password, and takes such a URL from a variable. Next, with the password filled in:")
+		for _, export := range exports {
+			remark("  " + export)
+		}
+	}
+	if s.Changes != "" || s.Redis.URL != "" {
+		remark("  throughline install --config FILE")
+	}
+	remark("  throughline serve --config FILE")
 }
 
 // settings reads the URLs as serve would.
@@ -71,8 +146,8 @@ func (c *initCmd) settings() (s draft.Settings, err error) {
 		}
 	}
 	s = draft.Settings{
-		Database:   draft.Address{URL: config.Database, Variable: holder(c.Database, "THROUGHLINE_DATABASE", "DATABASE_URL")},
-		Redis:      draft.Address{URL: config.Redis, Variable: holder(c.Redis, "THROUGHLINE_REDIS", "REDIS_URL")},
+		Database:   draft.NewAddress(config.Database, "DATABASE_URL", "THROUGHLINE_DATABASE"),
+		Redis:      draft.NewAddress(config.Redis, "REDIS_URL", "THROUGHLINE_REDIS"),
 		JSONSchema: findJSONSchema(),
 	}
 	// A relative path would start from the file's folder, which is not known here.
@@ -81,16 +156,6 @@ func (c *initCmd) settings() (s draft.Settings, err error) {
 		s.Database = draft.Address{URL: "sqlite:" + path}
 	}
 	return s, err
-}
-
-// holder returns the first of the variables whose value is url, or "".
-func holder(url string, variables ...string) string {
-	for _, name := range variables {
-		if url != "" && os.Getenv(name) == url {
-			return name
-		}
-	}
-	return ""
 }
 
 // findJSONSchema returns the path of the copy beside this program, as in a

@@ -20,6 +20,10 @@ func (c *installCmd) Run(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	return c.install(ctx, config, log)
+}
+
+func (c *installCmd) install(ctx context.Context, config *schema.Config, log *slog.Logger) error {
 	db, bound, err := connect(ctx, config, log)
 	if err != nil {
 		return err

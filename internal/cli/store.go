@@ -14,15 +14,19 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// openStore checks that what the file needs is installed, and starts the store's background work.
+// openStore checks that what the file cannot do without is installed, and starts the store's background work.
 func openStore(ctx context.Context, config *schema.Config, db database.DB, bound *schema.Schema, log *slog.Logger) (*backend.Store, error) {
-	feed := newFeed(db, config.Database, config.Redis, bound.Tables, log, config.Changes)
-	if feed != nil {
-		if err := check(ctx, feed); err != nil {
-			return nil, fmt.Errorf("changes: %s cannot work:\n%w", config.Changes, err)
+	openFeed := func(url string) *checkedFeed {
+		return &checkedFeed{feed: newFeed(db, url, config.Redis, bound.Tables, log, config.Changes)}
+	}
+	feed := openFeed(config.Database)
+	if config.Changes != schema.ChangesOff {
+		if feed.feed == nil { // a reload keeps the database, whatever the file says
+			return nil, fmt.Errorf("changes: %s cannot work on the database in use; use triggers", config.Changes)
 		}
-	} else if config.Changes != schema.ChangesOff { // a reload keeps the database, whatever the file says
-		return nil, fmt.Errorf("changes: %s cannot work on the database in use; use triggers", config.Changes)
+		if err := feed.ready(ctx); err != nil {
+			log.Warn("serving without the change feed until it can work; changes made with plain SQL are seen within max_staleness", "error", err)
+		}
 	}
 	if bound.WritesBehind() {
 		if err := check(ctx, install.Parts{behind.Applied(db), repair.Part(db)}); err != nil {
@@ -48,11 +52,11 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 		store.Close()
 		return nil, err
 	}
-	if moving, ok := db.(database.Failover); ok && feed != nil {
-		store.FollowPrimary(moving, func(url string) changes.Feed {
-			return newFeed(db, url, config.Redis, bound.Tables, log, config.Changes)
-		})
-	} else if feed != nil {
+	switch moving, ok := db.(database.Failover); {
+	case config.Changes == schema.ChangesOff:
+	case ok:
+		store.FollowPrimary(moving, func(url string) changes.Feed { return openFeed(url) })
+	default:
 		store.Follow(feed)
 	}
 	if config.Audit.Every > 0 {

@@ -3,6 +3,7 @@
 package draft
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,9 +17,9 @@ import (
 
 // A Draft is a database's tables, sorted into those to map and the rest.
 type Draft struct {
-	dialect database.Dialect
 	tables  []*table
 	omitted []string // "name: why"
+	avoided []string // prefixes
 }
 
 // A table is one mapping of whole rows.
@@ -28,15 +29,17 @@ type table struct {
 	columns      []*schema.Column
 	withheld     map[*schema.Column]string // why
 	lookups      []*schema.Index           // further keys to suggest
-	readOnly     string                    // why; empty if it takes writes
+	write        bool                      // the user asks for writes
+	refusal      string                    // why it can take none; empty if it can
 	secretKey    string                    // the column, if the mapping is commented out
 	notes        []string
 }
 
 const secretReason = "looks like a secret"
 
-// Read surveys the database. It fails only if that does not answer.
-func Read(ctx context.Context, db database.DB) (*Draft, error) {
+// Read surveys the database. It fails if that does not answer, or cannot give a
+// table that is asked for by name.
+func Read(ctx context.Context, db database.DB, choice Choice) (*Draft, error) {
 	server, err := survey.OfServer(ctx, db)
 	if err != nil {
 		return nil, err
@@ -45,29 +48,46 @@ func Read(ctx context.Context, db database.DB) (*Draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Draft{dialect: db.Dialect()}
+	if err := choice.check(relations); err != nil {
+		return nil, err
+	}
+	d := &Draft{}
 	for _, r := range relations {
-		t, err := consider(ctx, db, r)
-		if errors.Is(err, database.ErrUnavailable) || err != nil && ctx.Err() != nil {
-			return nil, fmt.Errorf("reading table %s: %w", scalar(r.Name), err)
-		} else if err != nil {
-			d.omitted = append(d.omitted, oneLine(scalar(r.Name)+": "+err.Error()))
+		if !choice.maps(r) {
 			continue
 		}
-		if server.Refusal != "" {
-			t.readOnly = server.Refusal
+		t, err := consider(ctx, db, r, choice.writes(r))
+		switch {
+		case err == nil:
+			t.refusal = cmp.Or(server.Refusal, t.refusal)
+			d.add(t)
+		case errors.Is(err, database.ErrUnavailable), ctx.Err() != nil:
+			return nil, fmt.Errorf("reading table %s: %w", scalar(r.Name), err)
+		case names(choice.Tables, r), names(choice.Write, r):
+			return nil, fmt.Errorf("cannot map %s: %w", scalar(r.Name), err)
+		default:
+			d.omitted = append(d.omitted, oneLine(scalar(r.Name)+": "+err.Error()))
 		}
-		if t.secretKey != "" {
-			d.omitted = append(d.omitted, fmt.Sprintf("%s: its key %s %s, and keys reach Redis and SCAN; its mapping is commented out",
-				scalar(r.Name), scalar(t.secretKey), secretReason))
-		}
-		d.tables = append(d.tables, t)
 	}
 	return d, nil
 }
 
+func (d *Draft) add(t *table) {
+	if t.secretKey != "" {
+		d.omitted = append(d.omitted, fmt.Sprintf("%s: its key %s %s, and keys reach Redis and SCAN; its mapping is commented out",
+			scalar(t.name), scalar(t.secretKey), secretReason))
+	}
+	d.tables = append(d.tables, t)
+}
+
+// Avoid gives another prefix to the table that has this key.
+func (d *Draft) Avoid(key string) {
+	prefix, _, _ := strings.Cut(key, ":")
+	d.avoided = append(d.avoided, prefix)
+}
+
 // consider returns a relation's mapping, or why it has none.
-func consider(ctx context.Context, db database.DB, r survey.Relation) (*table, error) {
+func consider(ctx context.Context, db database.DB, r survey.Relation, write bool) (*table, error) {
 	if r.Unfit != "" {
 		return nil, errors.New(r.Unfit)
 	}
@@ -104,7 +124,7 @@ func consider(ctx context.Context, db database.DB, r survey.Relation) (*table, e
 	if keys == nil {
 		return nil, errors.New("a key pattern cannot spell the names of its key's columns; rename them")
 	}
-	t := &table{name: r.Name, columns: described.Columns, lookups: keys[1:]}
+	t := &table{name: r.Name, columns: described.Columns, lookups: keys[1:], write: write}
 	if c := secretIn(described.Primary); c != nil {
 		t.secretKey = c.Name
 	}
@@ -121,7 +141,7 @@ func (t *table) restrict(key *schema.Index, access *survey.Access) {
 	for _, c := range t.columns {
 		switch {
 		case slices.Contains(t.key, c):
-		case looksSecret(c, false):
+		case c.LooksSecret(false):
 			t.withheld[c] = secretReason
 		case !spellable(c.Name):
 			t.withheld[c] = "a mapping file cannot spell this name"
@@ -134,12 +154,12 @@ func (t *table) restrict(key *schema.Index, access *survey.Access) {
 	})
 	exposed := t.exposed()
 	if !access.Any(survey.Update) {
-		t.readOnly = "this user may not update it"
+		t.refusal = "this user may not update it"
 	} else if lacking := access.Lacks(survey.Update, survey.Changeable(key, exposed)...); lacking != nil {
-		t.readOnly = "this user may not update " + strings.Join(lacking, ", ")
+		t.refusal = "this user may not update " + strings.Join(lacking, ", ")
 	}
-	names := database.Names(exposed)
-	if unfilled := slices.DeleteFunc(slices.Clone(access.Required), func(n string) bool { return slices.Contains(names, n) }); len(unfilled) > 0 && t.readOnly == "" {
+	given := database.Names(exposed)
+	if unfilled := slices.DeleteFunc(slices.Clone(access.Required), func(n string) bool { return slices.Contains(given, n) }); len(unfilled) > 0 && t.writable() {
 		t.notes = append(t.notes, "Rows can be updated but not created, as a new one needs "+strings.Join(unfilled, ", ")+".")
 	}
 	if access.RowSecurity {
@@ -152,26 +172,35 @@ func (t *table) restrict(key *schema.Index, access *survey.Access) {
 	}
 }
 
+func (t *table) writable() bool { return t.write && t.refusal == "" }
+
 func (t *table) exposed() []*schema.Column {
 	return slices.DeleteFunc(slices.Clone(t.columns), func(c *schema.Column) bool { return t.withheld[c] != "" })
 }
 
-// Mapped returns the number of tables that the file maps.
-func (d *Draft) Mapped() (n int) {
+// Mapped returns the number of tables that the file maps, and of those that take writes.
+func (d *Draft) Mapped() (mapped, writable int) {
 	for _, t := range d.tables {
-		if t.secretKey == "" {
-			n++
+		if t.secretKey != "" {
+			continue
+		}
+		mapped++
+		if t.writable() {
+			writable++
 		}
 	}
-	return n
+	return mapped, writable
 }
 
-// Remarks says, a line for each, which tables and columns the file leaves out.
+// Remarks says, a line for each, which tables, columns and writes the file leaves out.
 func (d *Draft) Remarks() (lines []string) {
 	for _, omission := range d.omitted {
 		lines = append(lines, "left out "+omission)
 	}
 	for _, t := range d.tables {
+		if t.write && !t.writable() {
+			lines = append(lines, fmt.Sprintf("kept %s read-only: %s", scalar(t.name), t.refusal))
+		}
 		for _, c := range t.columns {
 			if why := t.withheld[c]; why != "" && t.secretKey == "" {
 				lines = append(lines, fmt.Sprintf("commented out %s.%s: %s", scalar(t.name), scalar(c.Name), why))

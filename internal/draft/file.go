@@ -14,36 +14,26 @@ import (
 // Settings are what the file says beside its mappings.
 type Settings struct {
 	Database, Redis Address
-	JSONSchema      string // the path of mapping.schema.json; empty if there is none
+	Changes         schema.Changes // empty if no feed can work
+	JSONSchema      string         // the path of mapping.schema.json; empty if there is none
 }
 
-// An Address is a URL, and the environment variable that holds it, if one does.
-type Address struct{ URL, Variable string }
-
-var password = regexp.MustCompile(`://[^/@:]*:[^/]+@|(?i:password)=`)
-
-// Exposed reports whether the file will hold a password.
-func (a Address) Exposed() bool { return a.Variable == "" && password.MatchString(a.URL) }
-
-func (a Address) setting(name string) string {
-	if a.Variable != "" {
-		return fmt.Sprintf("%s: ${%s}\n", name, a.Variable)
-	}
-	line := name + ": " + scalar(a.URL) + "\n"
-	if a.Exposed() {
-		return fmt.Sprintf("# This URL holds a password. Before you share or commit the file, export the URL as\n"+
-			"# %s_URL and write ${%[1]s_URL} in its place.\n%s", strings.ToUpper(name), line)
-	}
-	return line
-}
-
-const heading = `# A Throughline mapping file. Try it with "throughline check --config FILE", and run it
-# with "throughline serve --config FILE". docs/mapping.md describes every setting.
-#
-# SET AND HSET ON THESE KEYS WRITE THE DATABASE. Cache-aside code refills the cache with
-# SET, which here would overwrite the row: give its mappings "read_only: true" first.
+const heading = `# A Throughline mapping file. Run "throughline install --config FILE", and then
+# "throughline serve --config FILE". docs/mapping.md describes every setting.
 
 `
+
+const (
+	withFeed = `
+# Once installed, this feed shows changes made with plain SQL within milliseconds.
+# Until then, and whenever it fails, they are seen within max_staleness (2s).
+changes: %s
+`
+	withoutFeed = `
+# Changes made with plain SQL are seen within max_staleness (2s). A change feed shows
+# them within milliseconds; docs/changes.md says what each kind needs.
+`
+)
 
 const options = `
 listen: 127.0.0.1:6380
@@ -51,18 +41,13 @@ listen: 127.0.0.1:6380
 # Metrics, health checks and a status page:
 # admin: 127.0.0.1:6381
 
-# Writes made with plain SQL are seen after ttl, or at once with a change feed. For
-# that, set this and run "throughline install":
-# changes: %s
-
 # Passwords for clients, which listening beyond loopback needs:
 # users: [{name: app, password: "${APP_PASSWORD}"}]
 
 # Each key is a row: a hash to HGET and HSET, a JSON object to GET and SET. {name...}
-# takes the rest of the key, colons included. A mapping may also have:
-#   on_delete: row    DEL deletes the row; by default it is refused
-#   read_only: true   writes are refused
-#   ttl: 10m          how long a row stays cached
+# takes the rest of the key, colons included. A mapping may have:
+#   read_only: true   writes are refused; without it, SET and HSET write the database
+#   on_delete: evict  DEL drops the cached copy; "row" deletes the row; without it, DEL is refused
 #   value: COLUMN     in place of columns: the key is a string that holds this column
 mappings:
 `
@@ -79,12 +64,13 @@ func (d *Draft) File(s Settings) []byte {
 	} else {
 		b.WriteString("# Without redis this is a single node. Several proxies must share one:\n# redis: redis://127.0.0.1:6379\n")
 	}
-	feed := "log # or triggers"
-	if d.dialect == database.SQLite {
-		feed = "triggers"
+	if s.Changes != "" {
+		fmt.Fprintf(&b, withFeed, s.Changes)
+	} else {
+		b.WriteString(withoutFeed)
 	}
-	fmt.Fprintf(&b, options, feed)
-	taken := name(d.tables)
+	b.WriteString(options)
+	taken := name(d.tables, d.avoided)
 	for i, t := range d.tables {
 		if i > 0 {
 			b.WriteString("\n")
@@ -120,8 +106,11 @@ func (t *table) lines(taken prefixes) (lines []string) {
 			}
 		}
 	}
-	if t.readOnly != "" {
-		mapping = append(mapping, "  read_only: true # "+t.readOnly)
+	if t.refusal != "" {
+		mapping = append(mapping, "  # "+t.refusal)
+	}
+	if !t.writable() {
+		mapping = append(mapping, "  read_only: true", "  on_delete: evict")
 	}
 	if t.secretKey != "" {
 		lines = append(lines, "# The key "+scalar(t.secretKey)+" "+secretReason+". It would be stored in Redis, and SCAN would list it.")
@@ -137,7 +126,7 @@ func (t *table) lines(taken prefixes) (lines []string) {
 	}
 	for _, x := range t.lookups {
 		prefix := taken.take(t.prefix + "_by_" + strings.Join(database.Names(x.Columns), "_"))
-		lines = append(lines, fmt.Sprintf("# - {key: %s, table: %s, %s, read_only: true}", scalar(pattern(prefix, x.Columns)), scalar(t.name), shown))
+		lines = append(lines, fmt.Sprintf("# - {key: %s, table: %s, %s, read_only: true, on_delete: evict}", scalar(pattern(prefix, x.Columns)), scalar(t.name), shown))
 	}
 	return lines
 }

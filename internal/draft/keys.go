@@ -28,7 +28,7 @@ func fitsPattern(x *schema.Index) bool {
 }
 
 func secretIn(x *schema.Index) *schema.Column {
-	if at := slices.IndexFunc(x.Columns, func(c *schema.Column) bool { return looksSecret(c, true) }); at >= 0 {
+	if at := slices.IndexFunc(x.Columns, func(c *schema.Column) bool { return c.LooksSecret(true) }); at >= 0 {
 		return x.Columns[at]
 	}
 	return nil
@@ -85,8 +85,11 @@ func (taken prefixes) take(name string) string {
 }
 
 // name gives each table its prefix. Those whose names need no change choose first.
-func name(tables []*table) prefixes {
+func name(tables []*table, avoided []string) prefixes {
 	taken := prefixes{}
+	for _, prefix := range avoided {
+		taken[prefix] = true
+	}
 	for _, changed := range []bool{false, true} {
 		for _, t := range tables {
 			if awkward.MatchString(t.name) == changed {
