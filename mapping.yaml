@@ -21,6 +21,7 @@ mappings:
   - key: "user:{id}"
     table: users
     columns: [id, name, email, visits] # password_hash stays in the database
+    insert: true # a write creates an absent row; by default not where the database generates the id
     on_delete: row # DEL deletes the row; by default it is refused
     ttl: 10m # holds for every key of this table
     missing_ttl: 30s
@@ -70,6 +71,7 @@ mappings:
   # HSET track:3 playlist 1 moves a track, and both lists show it at once.
   - key: "track:{id}"
     table: tracks
+    insert: true
     on_delete: row
 
   # A join: GET gives a JSON array, and LRANGE its objects.

@@ -45,11 +45,14 @@ func (x *index) bareRow(key schema.Row) schema.Row {
 func byKey(a, b *stagedRow) int { return cmp.Compare(a.stored, b.stored) }
 
 // settleAssumed takes what the UPDATE returned for an assumed row.
-func (tx *Tx) settleAssumed(r *stagedRow, after schema.Row) {
+func (tx *Tx) settleAssumed(r *stagedRow, after schema.Row) error {
 	if after.Exists() {
 		r.stored = after // no key has moved
 		tx.record(r, after)
-		return
+		return nil
+	}
+	if err := r.via.RefuseInsert(); err != nil {
+		return err
 	}
 	fields := r.fields
 	for _, c := range r.index.Columns {
@@ -57,4 +60,5 @@ func (tx *Tx) settleAssumed(r *stagedRow, after schema.Row) {
 	}
 	*r = stagedRow{index: r.index}
 	tx.stage(r, insert, fields)
+	return nil
 }

@@ -33,12 +33,12 @@ INSERT INTO users (name, email, nick, ssn) VALUES ('A', 'a@example.com', 'Ann', 
 INSERT INTO orders VALUES (1, 1);`
 
 const shopMappings = `
-  - {key: "name:{id}", table: users, value: name, on_delete: row, consistency: LEVEL}
-  - {key: "address:{id}", table: users, value: email}
-  - {key: "nickname:{id}", table: users, value: nick}
-  - {key: "visits:{id}", table: users, value: visits}
-  - {key: "stock:{id}", table: users, value: stock}
-  - {key: "price:{id}", table: users, value: price}
+  - {key: "name:{id}", table: users, value: name, insert: true, on_delete: row, consistency: LEVEL}
+  - {key: "address:{id}", table: users, value: email, insert: true}
+  - {key: "nickname:{id}", table: users, value: nick, insert: true}
+  - {key: "visits:{id}", table: users, value: visits, insert: true}
+  - {key: "stock:{id}", table: users, value: stock, insert: true}
+  - {key: "price:{id}", table: users, value: price, insert: true}
   - {key: "email:{email}", table: users, value: name}
   - {key: "nick:{nick}", table: users, value: name}
   - {key: "order:{id}", table: orders, value: user_id}

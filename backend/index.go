@@ -28,7 +28,7 @@ type index struct {
 func addIndexes(indexes map[*schema.Index]*index, s *Store, t *schema.Table) {
 	for _, si := range t.Indexes() {
 		x := &index{naming: newNaming(si), store: s}
-		x.view = &schema.Mapping{Pattern: t.ID(), Table: t, Index: si, Columns: t.Columns, OnDelete: schema.DeleteRow}
+		x.view = &schema.Mapping{Pattern: t.ID(), Table: t, Index: si, Columns: t.Columns, Insert: true, OnDelete: schema.DeleteRow}
 		indexes[si] = x
 		x.primary = indexes[t.Primary]
 	}

@@ -20,7 +20,7 @@ import (
 
 // errDirect sends a write to the database after all, once its rows' queued
 // writes are there. Redis cannot stand in for a lookup by another key, a
-// cascade, or a type that only the database understands.
+// cascade, a sequence, or a type that only the database understands.
 var errDirect = errors.New("the write cannot be queued")
 
 // guessPause is how many groups read their rows after a guess was of no use, as
@@ -89,7 +89,8 @@ func (s *Store) enqueue(ctx context.Context, writes []*Write) error {
 func needsRows(w *Write) bool {
 	return !w.Blind || slices.ContainsFunc(w.Keys, func(key schema.Key) bool {
 		m := key.Mapping
-		return !overwritable(key) || m.Value.Generated ||
+		return !overwritable(key) || m.Value.Generated || !m.Insert ||
+			slices.ContainsFunc(m.Index.Columns, func(c *schema.Column) bool { return c.Sequenced }) ||
 			slices.ContainsFunc(m.Table.Indexes(), func(x *schema.Index) bool { return slices.Contains(x.Columns, m.Value) })
 	})
 }
@@ -163,6 +164,7 @@ func (p *pinning) stage(r *stagedRow, c change, fields []schema.Field) error {
 	values := make([]schema.Value, len(table.Columns))
 	r.stored.AppendValues(values[:0])
 	queued := behind.Change{Table: table.ID(), Delete: c == remove, Upsert: c != remove}
+	queued.MustExist = c == update && !r.via.Insert
 	for _, f := range fields {
 		if f.Value.Valid {
 			text, err := f.Column.Foresee(f.Value.Text)

@@ -185,6 +185,14 @@ func applyChange(tx *Tx, key schema.Key, c *behind.Change) error {
 	if !c.Upsert {
 		return nil
 	}
+	if c.MustExist {
+		row, err := tx.Get(key)
+		if err != nil {
+			return err
+		} else if !row.Exists() {
+			return errors.New("the row was deleted before the write reached it, and its mapping has insert: false")
+		}
+	}
 	fields := make([]schema.Field, len(c.Fields))
 	for i, f := range c.Fields {
 		column, err := key.Mapping.Column(f.Column)

@@ -53,7 +53,8 @@ type stagedRow struct {
 	stored  schema.Row // as the database has it
 	assumed bool       // stored is only its key; see blind.go
 	change  change
-	fields  []schema.Field // by Pos
+	via     *schema.Mapping // whose Set began the change
+	fields  []schema.Field  // by Pos
 }
 
 type change uint8
@@ -186,6 +187,9 @@ func (tx *Tx) stage(r *stagedRow, c change, fields []schema.Field) {
 		}
 	}
 	if tx.pins != nil {
+		if slices.ContainsFunc(fields, func(f schema.Field) bool { return tx.movesSequence(r, f) }) {
+			tx.err = cmp.Or(tx.err, errDirect)
+		}
 		tx.err = cmp.Or(tx.err, tx.pins.stage(r, c, fields))
 		return
 	}

@@ -45,6 +45,9 @@ func (r *stagedRow) sharesStatement(other *stagedRow) bool {
 
 // send makes one statement of rows that have the same kind of change.
 func (tx *Tx) send(rows []*stagedRow) (err error) {
+	if err := tx.checkLeads(rows); err != nil {
+		return err
+	}
 	table := rows[0].index.Table
 	var columns []*schema.Column
 	for _, f := range rows[0].fields {
@@ -79,7 +82,9 @@ func (tx *Tx) send(rows []*stagedRow) (err error) {
 	for i, r := range rows {
 		switch {
 		case r.assumed:
-			tx.settleAssumed(r, stored[i])
+			if err := tx.settleAssumed(r, stored[i]); err != nil {
+				return err
+			}
 		case r.change == update && !stored[i].Exists():
 			return database.NotWritten(table)
 		default:

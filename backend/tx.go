@@ -31,7 +31,7 @@ func (tx *Tx) Get(key schema.Key) (schema.Row, error) {
 	return r.current(), nil
 }
 
-// Set writes fields to the key's row, inserting it if there is none.
+// Set writes fields to the key's row, inserting it if there is none and the mapping allows that.
 func (tx *Tx) Set(key schema.Key, fields ...schema.Field) error {
 	if err := writable(key); err != nil {
 		return err
@@ -41,6 +41,12 @@ func (tx *Tx) Set(key schema.Key, fields ...schema.Field) error {
 		return err
 	}
 	m, row := key.Mapping, r.current()
+	if !row.Exists() && !m.Insert {
+		if tx.pins != nil { // the cached absence may be older than the application's INSERT
+			tx.err = errDirect
+		}
+		return m.RefuseInsert()
+	}
 	changes := make([]schema.Field, 0, len(fields))
 	for _, f := range fields {
 		if f.Value.Valid {
@@ -67,6 +73,9 @@ func (tx *Tx) Set(key schema.Key, fields ...schema.Field) error {
 		}
 	}
 
+	if r.change == unchanged {
+		r.via = m
+	}
 	if !row.Exists() {
 		for i, c := range m.Index.Columns {
 			changes = append(changes, schema.Field{Column: c, Value: schema.Row(key.ID).At(i)})

@@ -13,7 +13,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 // shopTables reads the same in every dialect.
 const shopTables = `
 CREATE TABLE users (
-	id     integer PRIMARY KEY,
+	id     int PRIMARY KEY,
 	name   text NOT NULL,
 	email  varchar(99) UNIQUE,
 	visits integer NOT NULL DEFAULT 0 CHECK (visits >= 0),

@@ -21,7 +21,7 @@ const collectionMappings = mappings + `
 `
 
 func (f *fixture) addCollections(t *testing.T) *fixture {
-	_, err := f.sql.Exec(`CREATE TABLE items (id INTEGER PRIMARY KEY, k INTEGER, name TEXT, score REAL);
+	_, err := f.sql.Exec(`CREATE TABLE items (id INT PRIMARY KEY, k INTEGER, name TEXT, score REAL);
 		INSERT INTO items VALUES (1, 1, 'a', 0.1), (2, 1, 'b', 2)`)
 	check(t, err)
 	f.reload(collectionMappings)

@@ -26,7 +26,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const tables = `
 CREATE TABLE strings (k TEXT PRIMARY KEY NOT NULL, v TEXT);
 CREATE TABLE hashes (k TEXT PRIMARY KEY NOT NULL, a TEXT, b TEXT);
-CREATE TABLE users (id INTEGER PRIMARY KEY, name TEXT NOT NULL, email TEXT UNIQUE, visits INTEGER, secret TEXT);
+CREATE TABLE users (id BIGINT PRIMARY KEY, name TEXT NOT NULL, email TEXT UNIQUE, visits INTEGER, secret TEXT);
 INSERT INTO users VALUES (1, 'Ada', 'ada@example.com', 9007199254740993, 'hidden'), (2, '', NULL, NULL, NULL);`
 
 const mappings = `

@@ -25,7 +25,7 @@ import (
 const rowTables = `
 CREATE TABLE strings (k TEXT PRIMARY KEY NOT NULL, v BYTEA, ends TIMESTAMPTZ);
 CREATE TABLE hashes (k TEXT PRIMARY KEY NOT NULL, a TEXT, b TEXT, c TEXT, ends TIMESTAMPTZ);
-CREATE TABLE items (id INTEGER PRIMARY KEY, name TEXT, stock INTEGER, price DECIMAL(8,2), total NUMERIC, weight FLOAT);
+CREATE TABLE items (id INT PRIMARY KEY, name TEXT, stock INTEGER, price DECIMAL(8,2), total NUMERIC, weight FLOAT);
 INSERT INTO items VALUES (1, 'pen', 2, 3.5, 5000.1, 0.5), (2, NULL, 0, NULL, NULL, NULL);`
 
 const rowMappings = `

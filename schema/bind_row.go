@@ -11,6 +11,10 @@ func (r *report) bind(e *entry, t *Table) *Mapping {
 		Pattern: e.pattern.text, segments: e.pattern.segments, Table: t, Index: r.index(e, t),
 		ReadOnly: e.readOnly, OnDelete: e.onDelete, Expires: e.expires,
 	}
+	m.Insert = e.insert
+	if e.lines["insert"] == 0 && m.Index != nil {
+		m.Insert = !m.generatesKey()
+	}
 	switch {
 	case e.value != "":
 		m.Value = r.column(t, word{e.value, e.lines["value"]})

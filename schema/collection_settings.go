@@ -173,7 +173,7 @@ func (r *report) checkCollection(e *entry) {
 		return
 	}
 	e.Type, e.MaxMembers, e.MaxBytes = cmp.Or(e.Type, List), cmp.Or(e.MaxMembers, defaultMaxMembers), cmp.Or(e.MaxBytes, defaultMaxBytes)
-	refuse("%s is for keys of one row, and this key is a collection; put it on a mapping of its own", "value", "columns", "expires", "min", "max")
+	refuse("%s is for keys of one row, and this key is a collection; put it on a mapping of its own", "value", "columns", "insert", "expires", "min", "max")
 	if kinds := e.given("list", "set", "sorted_set"); len(kinds) > 1 {
 		r.add(e.lines[kinds[1]], "a key has one type, and this one has both %s and %s; give each a mapping of its own", kinds[0], kinds[1])
 		return

@@ -61,6 +61,7 @@ type entry struct {
 	value    string
 	columns  []word
 	readOnly bool
+	insert   bool
 	onDelete OnDelete
 	expires  Expires
 	expiry   string // its column
@@ -178,6 +179,9 @@ func (r *report) checkEntry(e *entry) {
 	}
 	if e.expires == ExpiresColumn && e.onDelete != DeleteRow {
 		r.add(e.lines["expires"], "expires with a column deletes rows; add on_delete: row to allow that")
+	}
+	if e.readOnly && e.insert {
+		r.add(e.lines["insert"], "insert: true writes the database, which read_only forbids; remove one of them")
 	}
 	if e.readOnly && (e.onDelete == DeleteRow || e.onDelete == DeleteClear) {
 		r.add(e.lines["on_delete"], "on_delete: %s writes the database, which read_only forbids; use evict or deny, or remove read_only", e.onDelete)

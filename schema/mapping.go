@@ -15,6 +15,7 @@ type Mapping struct {
 	Columns  []*Column // what a row key exposes; just Value for a string key
 	Withheld []string  // the columns that it leaves out only because they look like secrets
 	ReadOnly bool
+	Insert   bool // a write to an absent row creates it
 	OnDelete OnDelete
 	Expires  Expires
 	// Collection is set for a key of many rows. Then Index is not unique and only
@@ -37,6 +38,21 @@ func (m *Mapping) RefuseWrite() error {
 		return fmt.Errorf("keys of %s cannot be written: the mapping has read_only: true", m.Pattern)
 	}
 	return nil
+}
+
+// RefuseInsert returns why a write to an absent row of m does not create it, or nil.
+func (m *Mapping) RefuseInsert() error {
+	switch {
+	case m.Insert:
+		return nil
+	case m.generatesKey():
+		return fmt.Errorf("no such row, and the database generates the keys of %s; insert the row with SQL, or set insert: true on the mapping", m.Pattern)
+	}
+	return fmt.Errorf("no such row, and keys of %s create none: the mapping has insert: false", m.Pattern)
+}
+
+func (m *Mapping) generatesKey() bool {
+	return slices.ContainsFunc(m.Index.Columns, func(c *Column) bool { return c.Automatic })
 }
 
 // RefuseDelete is RefuseWrite for DEL.

@@ -56,6 +56,7 @@ var mappingSettings = []setting[entry]{
 	{name: "value", read: scalar(verbatim, func(e *entry, v string) { e.value = v })},
 	{name: "columns", read: readColumns},
 	{name: "read_only", read: scalar(parseBool, func(e *entry, v bool) { e.readOnly = v })},
+	{name: "insert", read: scalar(parseBool, func(e *entry, v bool) { e.insert = v })},
 	{name: "on_delete", read: scalar(oneOf(DeleteDeny, DeleteRow, DeleteClear, DeleteEvict), func(e *entry, v OnDelete) { e.onDelete = v })},
 	{name: "expires", read: readExpires},
 	{name: "min", read: scalar(parseBound, func(e *entry, v string) { e.bounds.Min = v })},

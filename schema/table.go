@@ -123,6 +123,11 @@ type Column struct {
 	Unsigned  bool
 	Nullable  bool
 	Generated bool // computed by the database, so never written
+	// Automatic is set if the database makes up a new value for each row that is
+	// inserted without one: by a sequence, or by a default such as a random UUID.
+	Automatic bool
+	// Sequenced is set if that value comes from a sequence which an explicit value moves.
+	Sequenced bool
 
 	// Exact is set when values that the database takes for equal have the same
 	// Canonical text, and the database returns that text. A case-insensitive

@@ -7,11 +7,14 @@ import (
 )
 
 // A batch of records is the row (version, writer, first number, record...), a
-// record is (change...), a change is (table, delete, upsert, key, fields), and
-// those two are (column, value, relative, min, max) for each field. Flags are
-// NULL when false.
+// record is (change...), a change is (table, delete, upsert, key, fields, must
+// exist), and key and fields are (column, value, relative, min, max) for each
+// field. Flags are NULL when false. Version 1 lacks "must exist".
 
 const fieldWidth = 5
+
+// changeWidths holds the number of a change's parts, by version.
+var changeWidths = map[string]int{"1": 5, batchVersion: 6}
 
 var text = schema.ValueOf
 
@@ -24,7 +27,7 @@ func unnest(v schema.Value) []schema.Value { return schema.Row(v.Text).AppendVal
 // Encode stores records of one writer with consecutive numbers.
 func Encode(records []Record) string {
 	values := append(make([]schema.Value, 0, 3+len(records)),
-		text(version), text(strconv.FormatInt(records[0].Writer, 10)), text(strconv.FormatInt(records[0].Number, 10)))
+		text(batchVersion), text(strconv.FormatInt(records[0].Writer, 10)), text(strconv.FormatInt(records[0].Number, 10)))
 	var changes, fields []schema.Value
 	encode := func(list []Field) schema.Value {
 		fields = fields[:0]
@@ -36,7 +39,7 @@ func Encode(records []Record) string {
 	for _, r := range records {
 		changes = changes[:0]
 		for _, c := range r.Changes {
-			changes = append(changes, nest([]schema.Value{text(c.Table), flag(c.Delete), flag(c.Upsert), encode(c.Key), encode(c.Fields)}))
+			changes = append(changes, nest([]schema.Value{text(c.Table), flag(c.Delete), flag(c.Upsert), encode(c.Key), encode(c.Fields), flag(c.MustExist)}))
 		}
 		values = append(values, nest(changes))
 	}
@@ -46,7 +49,7 @@ func Encode(records []Record) string {
 // Decode is the inverse of Encode.
 func Decode(stored string) ([]Record, error) {
 	values := unnest(text(stored))
-	if len(values) < 4 || values[0].Text != version {
+	if len(values) < 4 || changeWidths[values[0].Text] == 0 {
 		return nil, errFormat
 	}
 	writer, errWriter := strconv.ParseInt(values[1].Text, 10, 64)
@@ -63,11 +66,12 @@ func Decode(stored string) ([]Record, error) {
 		}
 		for _, change := range unnest(v) {
 			parts := unnest(change)
-			if len(parts) != 5 {
+			if len(parts) != changeWidths[values[0].Text] {
 				return nil, errFormat
 			}
 			records[i].Changes = append(records[i].Changes, Change{
 				Table: parts[0].Text, Delete: parts[1].Valid, Upsert: parts[2].Valid, Key: decodeFields(parts[3]), Fields: decodeFields(parts[4]),
+				MustExist: len(parts) > 5 && parts[5].Valid,
 			})
 		}
 	}

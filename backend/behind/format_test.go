@@ -18,17 +18,23 @@ var sample = []Record{
 const format1 = "\x021\x027\x021! \x04s.t\x00\x01\t\x03id\x021\x00\x01\x01\x10\x02n\x03-1\x01\x020\x01\x02v\x00\x00\x01\x01" +
 	"\x12\x11\x04s.t\x01\x00\t\x03id\x02\xff\x00\x01\x01\x01"
 
+const format2 = "\x022\x027\x021\"!\x04s.t\x00\x01\t\x03id\x021\x00\x01\x01\x10\x02n\x03-1\x01\x020\x01\x02v\x00\x00\x01\x01\x00" +
+	"\x13\x12\x04s.t\x01\x00\t\x03id\x02\xff\x00\x01\x01\x01\x00"
+
 func TestFormat(t *testing.T) {
-	if got := Encode(sample); got != format1 {
+	if got := Encode(sample); got != format2 {
 		t.Errorf("encoded as %q", got)
 	}
-	if got, err := Decode(format1); err != nil || !reflect.DeepEqual(got, sample) {
-		t.Errorf("decoded as %v, %v", got, err)
+	for _, stored := range []string{format1, format2} {
+		if got, err := Decode(stored); err != nil || !reflect.DeepEqual(got, sample) {
+			t.Errorf("decoded as %v, %v", got, err)
+		}
 	}
 }
 
 func FuzzDecode(f *testing.F) {
 	f.Add(format1)
+	f.Add(format2)
 	f.Fuzz(func(t *testing.T, stored string) {
 		records, err := Decode(stored)
 		if err != nil {

@@ -25,7 +25,9 @@ func find(pairs []schema.Value, column string) int {
 	return -1
 }
 
-func pinOf(pairs []schema.Value) Pin { return Pin(nest(slices.Insert(pairs, 0, text(version))).Text) }
+func pinOf(pairs []schema.Value) Pin {
+	return Pin(nest(slices.Insert(pairs, 0, text(pinVersion))).Text)
+}
 
 // With returns the pin of a row of t, of which only the columns that pass known
 // count. It keeps the other columns of p.

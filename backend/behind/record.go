@@ -15,8 +15,11 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// version begins every stored format of this package. They are nested schema.Rows.
-const version = "1"
+// Every stored format of this package is nested schema.Rows, and begins with its version.
+const (
+	pinVersion   = "1"
+	batchVersion = "2"
+)
 
 // LetterKind is the kind of a dead letter that holds an encoded Record.
 const LetterKind = "write"
@@ -44,6 +47,8 @@ type Change struct {
 	Delete bool
 	Upsert bool
 	Fields []Field
+	// MustExist forbids the Upsert to create the row.
+	MustExist bool
 }
 
 // A Field is a column's new value or, if Relative, what to add to it.
@@ -99,6 +104,9 @@ func MergeInto(byRow map[string]*Change, records []Record) (merged []*Change, er
 func (c *Change) then(next Change) (err error) {
 	if next.Delete {
 		c.Delete, c.Upsert, c.Fields = true, false, nil
+	}
+	if !c.Upsert { // otherwise the row is there by now
+		c.MustExist = next.MustExist
 	}
 	c.Upsert = c.Upsert || next.Upsert
 	for _, f := range next.Fields {

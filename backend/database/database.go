@@ -106,6 +106,8 @@ type Tx interface {
 	// and returns the rows as stored. An explicit id moves the column's
 	// generator past it.
 	Insert(ctx context.Context, table *schema.Table, columns []*schema.Column, values []schema.Row) ([]schema.Row, error)
+	// Sequence tells where the generator of a Sequenced column stands, without moving it.
+	Sequence(ctx context.Context, table *schema.Table, column *schema.Column) (Sequence, error)
 	// Delete removes the locked rows with these primary keys.
 	Delete(ctx context.Context, table *schema.Table, keys []schema.Row) error
 	// Commit returns an *UnknownError if it cannot tell what happened.

@@ -26,16 +26,10 @@ type Access struct {
 	NoSchema    bool // the user may not enter its schema, whatever else is granted
 	RowSecurity bool // policies decide which rows this user sees
 	View        bool // materialized
-	// Sequences are those of its columns that the user cannot draw on, or cannot move.
-	Sequences []Sequence
+	// Sequences are the quoted names of those that the user cannot move past an id.
+	Sequences []string
 
 	granted map[Privilege][]string
-}
-
-// A Sequence numbers a column.
-type Sequence struct {
-	Name   string // quoted
-	Usable bool
 }
 
 // Each gives a column's name, whether it is required, and its three privileges.
@@ -58,7 +52,9 @@ FROM pragma_table_xinfo(?2, ?1) ORDER BY cid`,
 const (
 	postgresTableSQL = `SELECT has_table_privilege(c.oid, 'DELETE'), NOT has_schema_privilege(n.oid, 'USAGE'), row_security_active(c.oid), c.relkind = 'm', c.oid::text
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = $1 AND c.relname = $2`
-	sequencesSQL = `SELECT s.seqrelid::regclass::text, has_sequence_privilege(s.seqrelid, 'USAGE'), has_sequence_privilege(s.seqrelid, 'UPDATE')
+	// Only setval, which takes UPDATE, moves a sequence that sessions cache.
+	sequencesSQL = `SELECT s.seqrelid::regclass::text,
+	has_sequence_privilege(s.seqrelid, 'USAGE') AND (s.seqcache = 1 OR has_sequence_privilege(s.seqrelid, 'UPDATE'))
 FROM pg_sequence s WHERE s.seqrelid = ANY(ARRAY(
 	SELECT d.refobjid FROM pg_attrdef f JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid WHERE f.adrelid = $1::oid
 	UNION ALL SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = $1::oid AND classid = refclassid AND deptype = 'i'))
@@ -102,8 +98,8 @@ func (a *Access) askPostgres(ctx context.Context, db database.DB, t *schema.Tabl
 	a.Delete, a.NoSchema, a.RowSecurity, a.View = truth(rows[0].At(0)), truth(rows[0].At(1)), truth(rows[0].At(2)), truth(rows[0].At(3))
 	rows, err = db.Query(ctx, sequencesSQL, rows[0].At(4).Text)
 	for _, row := range rows {
-		if !truth(row.At(1)) || !truth(row.At(2)) {
-			a.Sequences = append(a.Sequences, Sequence{row.At(0).Text, truth(row.At(1))})
+		if !truth(row.At(1)) {
+			a.Sequences = append(a.Sequences, row.At(0).Text)
 		}
 	}
 	return err

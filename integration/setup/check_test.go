@@ -92,11 +92,11 @@ func TestCheckOfPostgresPrivileges(t *testing.T) {
 	t.Parallel()
 	db := harness.Postgres(t, users, "CREATE USER app", "CREATE SCHEMA vault CREATE TABLE t (id int PRIMARY KEY)",
 		"CREATE TABLE a (id serial PRIMARY KEY, v int, w int); GRANT SELECT (id, v), UPDATE (v), INSERT ON a TO app",
-		"CREATE TABLE b (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, v int); GRANT ALL ON b TO app; GRANT USAGE ON b_id_seq TO app",
+		"CREATE TABLE b (id int GENERATED ALWAYS AS IDENTITY (CACHE 5) PRIMARY KEY, v int); GRANT ALL ON b TO app; GRANT USAGE ON b_id_seq TO app",
 		"CREATE TABLE c (id int PRIMARY KEY, v int); GRANT SELECT, UPDATE ON c TO app",
 		"ALTER TABLE b ENABLE ROW LEVEL SECURITY; GRANT SELECT ON users, vault.t TO app")
-	file := fileOf(as(t, db, "app", ""), "", `{key: "user:{id}", table: users, on_delete: row}`, `{key: "a:{id}", table: a}`,
-		`{key: "b:{id}", table: b}`, `{key: "c:{id}", table: c}`, `{key: "t:{id}", table: vault.t, read_only: true}`)
+	file := fileOf(as(t, db, "app", ""), "", `{key: "user:{id}", table: users, on_delete: row}`, `{key: "a:{id}", table: a, insert: true}`,
+		`{key: "b:{id}", table: b, insert: true}`, `{key: "c:{id}", table: c}`, `{key: "t:{id}", table: vault.t, read_only: true}`)
 	mend(db, finds(t, file,
 		`error: key "user:{id}": …GRANT DELETE ON "public"."users" TO "app";`,
 		`error: key "user:{id}": …read_only: true…GRANT INSERT, UPDATE ON "public"."users"`,
@@ -105,11 +105,10 @@ func TestCheckOfPostgresPrivileges(t *testing.T) {
 		`error: table vault.t: …GRANT USAGE ON SCHEMA "vault"`,
 		`warning: key "c:{id}": …GRANT INSERT ON`,
 		"warning: table public.b: row-level security",
-		"warning: sequences: …GRANT USAGE, UPDATE ON SEQUENCE a_id_seq",
-		"warning: sequences: …GRANT UPDATE ON SEQUENCE b_id_seq"))
+		"warning: sequences: …GRANT USAGE, UPDATE ON SEQUENCE a_id_seq, b_id_seq"))
 	finds(t, file, "warning: table public.b: row-level security")
 	c := harness.Start(t, command(t, "serve", file)).Client()
-	for _, write := range []string{"HSET user:1 name Ada", "DEL user:1", "HSET a:5000 w 1", "HSET b:5000 v 1", "HSET c:1 v 1"} {
+	for _, write := range []string{"HSET user:1 name Ada", "DEL user:1", "HSET a:500 w 1", "HSET b:500 v 1", "HSET c:1 v 1"} {
 		c.Expect(write, "1")
 	}
 

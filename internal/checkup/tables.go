@@ -40,6 +40,8 @@ func (a account) grantOn(access *survey.Access, p survey.Privilege, columns []st
 
 func writes(m *schema.Mapping) bool { return !m.ReadOnly }
 
+func inserts(m *schema.Mapping) bool { return writes(m) && m.Insert }
+
 // Tables reports what the database would refuse of the mappings' reads and writes.
 func (r *Report) Tables(ctx context.Context, db database.DB, bound *schema.Schema) {
 	server, err := survey.OfServer(ctx, db)
@@ -54,7 +56,7 @@ func (r *Report) Tables(ctx context.Context, db database.DB, bound *schema.Schem
 		r.Error("database", err)
 		return
 	}
-	var unusable, unmovable []string
+	var unusable []string
 	for _, t := range bound.Tables {
 		access, err := survey.AccessTo(ctx, db, t)
 		if err != nil {
@@ -69,23 +71,13 @@ func (r *Report) Tables(ctx context.Context, db database.DB, bound *schema.Schem
 				r.writes(me, m, access)
 			}
 		}
-		for _, s := range access.Sequences {
-			switch {
-			case !slices.ContainsFunc(t.Mappings, writes) || !access.Any(survey.Insert):
-			case s.Usable:
-				unmovable = append(unmovable, s.Name)
-			default:
-				unusable = append(unusable, s.Name)
-			}
+		if slices.ContainsFunc(t.Mappings, inserts) && access.Any(survey.Insert) {
+			unusable = append(unusable, access.Sequences...)
 		}
 	}
 	if unusable != nil {
 		r.warnf("sequences", "a write that creates a row fails, as it must move the sequence past its id; run: GRANT USAGE, UPDATE ON SEQUENCE %s TO %s;",
 			strings.Join(unusable, ", "), me.grantee)
-	}
-	if unmovable != nil {
-		r.warnf("sequences", "a write that creates a row fails if its id is over 1,000 ahead of the sequence; run: GRANT UPDATE ON SEQUENCE %s TO %s;",
-			strings.Join(unmovable, ", "), me.grantee)
 	}
 }
 
@@ -123,7 +115,7 @@ func (r *Report) writes(me account, m *schema.Mapping, access *survey.Access) {
 	unupdated, uninserted := access.Lacks(survey.Update, changed...), access.Lacks(survey.Insert, given...)
 	unfilled := slices.DeleteFunc(slices.Clone(access.Required), func(name string) bool { return slices.Contains(database.Names(given), name) })
 	switch {
-	case !access.Any(survey.Update) && !access.Any(survey.Insert):
+	case m.Insert && !access.Any(survey.Update) && !access.Any(survey.Insert):
 		r.errorf(subject, "this user may not write %s; add read_only: true, or run: %s", t.ID(), me.grant("INSERT, UPDATE", t))
 		return
 	case !access.Any(survey.Update): // which locking a row takes too
@@ -132,16 +124,19 @@ func (r *Report) writes(me account, m *schema.Mapping, access *survey.Access) {
 		r.errorf(subject, "this user may not update %s in %s; add read_only: true, or run: %s",
 			strings.Join(unupdated, ", "), t.ID(), me.grantOn(access, survey.Update, unupdated, t))
 	}
+	if !m.Insert {
+		return
+	}
 	if uninserted != nil {
-		r.warnf(subject, "this user may not insert its columns into %s, so a write to an absent row fails; to allow that, run: %s",
+		r.warnf(subject, "this user may not insert its columns into %s, so a write to an absent row fails; add insert: false, or run: %s",
 			t.ID(), me.grantOn(access, survey.Insert, uninserted, t))
-	} else if len(unfilled) > 0 && (m.Value == nil || !slices.ContainsFunc(t.Mappings, isRowKey)) { // that one is for making rows
-		r.warnf(subject, "a write to an absent row fails, as the key cannot fill %s of %s (NOT NULL, no default); to allow that, expose each or give it a default",
+	} else if len(unfilled) > 0 && (m.Value == nil || !slices.ContainsFunc(t.Mappings, makesRows)) {
+		r.warnf(subject, "a write to an absent row fails, as the key cannot fill %s of %s (NOT NULL, no default); add insert: false, or expose each or give it a default",
 			strings.Join(unfilled, ", "), t.ID())
 	}
 }
 
-func isRowKey(m *schema.Mapping) bool { return m.Value == nil }
+func makesRows(m *schema.Mapping) bool { return m.Value == nil && m.Insert }
 
 // Secrets reports the columns that mappings without a list of columns withhold.
 func (r *Report) Secrets(bound *schema.Schema) {

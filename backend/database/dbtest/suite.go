@@ -166,8 +166,20 @@ func (d Dialect) generatedIDs(t *testing.T) {
 // GeneratedIDs checks that explicit ids move the generator of an empty table
 // (id, v) forward only.
 func GeneratedIDs(t *testing.T, x Table) {
+	if got := x.Where(func(c *schema.Column) bool { return c.Automatic && c.Sequenced }); got != "id" {
+		t.Errorf("the sequenced columns are %q", got)
+	}
+	last := "0"
 	for _, step := range [][2]string{{"1", "2"}, {"10", "11"}, {"5", "12"}, {"50000", "50001"}, {"-3", "50002"}} {
-		_, err := x.Insert("id", Row(step[0]))
+		tx := x.Begin()
+		sequence, err := tx.Sequence(t.Context(), x.Table, x.Columns[0])
+		tx.Rollback()
+		Check(t, err)
+		if sequence.Last.String() != last {
+			t.Errorf("the sequence is at %s, want %s", sequence.Last, last)
+		}
+		last = step[1]
+		_, err = x.Insert("id", Row(step[0]))
 		Check(t, err)
 		rows, err := x.Insert("v", Row("next"))
 		Check(t, err)

@@ -45,7 +45,7 @@ const (
 	e.TRANSACTIONS <=> 'YES' transactional` + fromTables + ofTable
 	attributesSQL = `SELECT COLUMN_NAME name, COLUMN_TYPE type, DATA_TYPE base, EXTRA extra, IS_NULLABLE = 'YES' nullable,
 	COALESCE(CHARACTER_SET_NAME, '') charset, COALESCE(COLLATION_NAME, '') ` + "`collation`" + `, COALESCE(GENERATION_EXPRESSION, '') <> '' computed,
-	COALESCE(NUMERIC_PRECISION, 0) digits, COALESCE(NUMERIC_SCALE, 0) scale
+	COALESCE(NUMERIC_PRECISION, 0) digits, COALESCE(NUMERIC_SCALE, 0) scale, COALESCE(COLUMN_DEFAULT, '') preset
 FROM information_schema.COLUMNS WHERE ` + ofTable + ` ORDER BY ORDINAL_POSITION`
 	// A unique prefix makes the whole value unique too. An expression has no column.
 	indexesSQL = `SELECT INDEX_NAME name, COALESCE(COLUMN_NAME, '') part FROM information_schema.STATISTICS
@@ -71,6 +71,7 @@ func (r relation) quoted() string { return quote(r.Namespace) + "." + quote(r.Na
 
 type attribute struct {
 	Name, Type, Base, Extra, Charset, Collation string
+	Preset                                      string // its default
 	Nullable, Computed                          bool
 	Digits, Scale                               int
 }
@@ -153,6 +154,9 @@ func (db *DB) describe(ctx context.Context, r relation) (*schema.Table, error) {
 	return described, nil
 }
 
+// generator matches a default that is new for each row.
+var generator = regexp.MustCompile(`(?i)\b(uuid\w*|sys_guid|rand|random_bytes|nextval)\(`)
+
 func (t *table) assemble(described *schema.Table, attributes []attribute, indexes []part) {
 	// Whatever depends on a column names it in the definition.
 	rules := strings.Join(slices.DeleteFunc(slices.Clone(t.definition), func(line string) bool { return strings.HasPrefix(line, "  KEY ") }), "\n")
@@ -168,6 +172,8 @@ func (t *table) assemble(described *schema.Table, attributes []attribute, indexe
 			t.numbered = a.Name
 		}
 		c := &schema.Column{Name: a.Name, Pos: i, Type: a.Type, Nullable: a.Nullable, Generated: a.Computed}
+		c.Sequenced = a.Name == t.numbered
+		c.Automatic = c.Sequenced || generator.MatchString(a.Preset)
 		t.columns[a.Name], t.names = typeOf(c, a), append(t.names, a.Name)
 		c.Plain = c.Plain && !watched && !a.Computed && a.Name != t.numbered && strings.Count(rules, quote(a.Name)) == 1
 		described.Columns = append(described.Columns, c)

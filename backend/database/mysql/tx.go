@@ -7,6 +7,8 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"math/big"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -257,6 +259,24 @@ func (x *tx) insertNumbered(ctx context.Context, of *schema.Table, columns []*sc
 		keys[n] = schema.NewRow(parts...)
 	}
 	return keys, nil
+}
+
+// nextID finds a table's counter in its definition, which has none while it is 1.
+var nextID = regexp.MustCompile(`(?m)^\).*? ENGINE=\w+ AUTO_INCREMENT=(\d+)`)
+
+// Sequence reads the definition, since MySQL's information_schema may be a day old.
+func (x *tx) Sequence(ctx context.Context, of *schema.Table, _ *schema.Column) (database.Sequence, error) {
+	var name, definition string
+	s := start(of, "SHOW CREATE TABLE ", native(of).name)
+	err := x.run(ctx, s, func(ctx context.Context) error {
+		return x.conn.QueryRowContext(ctx, s.String()).Scan(&name, &definition)
+	})
+	last := new(big.Int)
+	if next := nextID.FindStringSubmatch(definition); next != nil {
+		last.SetString(next[1], 10)
+		last.Sub(last, big.NewInt(1))
+	}
+	return database.Sequence{Last: last}, err
 }
 
 // Delete needs no second look: a trigger can neither skip a row nor write its own table.

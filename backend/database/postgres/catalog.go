@@ -53,7 +53,8 @@ type relation struct {
 
 // Element is the category of the type or of its elements, or X where their text
 // depends on settings. Involved is set when anything but a plain index, a view
-// or the column's own default refers to the column.
+// or the column's own default refers to the column. Volatile is set when that
+// default calls a function that may give a new result each time.
 const attributesSQL = `SELECT a.attname AS name, format_type(a.atttypid, a.atttypmod) AS type,
 	format('%s.%I', b.typnamespace::regnamespace, b.typname) AS base,
 	CASE WHEN b.typnamespace = 'pg_catalog'::regnamespace THEN b.typname::text ELSE '' END AS builtin,
@@ -74,6 +75,10 @@ const attributesSQL = `SELECT a.attname AS name, format_type(a.atttypid, a.attty
 				OR i.indexrelid IS NOT NULL AND b.typlen < 0 OR d.objid = m.attrelid))
 		OR EXISTS (SELECT FROM pg_depend d WHERE d.classid = 'pg_class'::regclass AND d.objid = m.attrelid AND d.objsubid = m.attnum
 			AND d.refobjid = m.attrelid))) AS involved,
+	EXISTS (SELECT FROM regexp_matches(coalesce(
+			(SELECT adbin FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum),
+			(SELECT typdefaultbin FROM pg_type WHERE oid = a.atttypid))::text, ':funcid (\d+)', 'g') called
+		WHERE (SELECT provolatile FROM pg_proc WHERE oid = called[1]::oid) = 'v') AS volatile,
 	coalesce(s.seqrelid, 0) AS oid, coalesce(s.seqincrement, 0) AS increment,
 	coalesce(s.seqmin, 0) AS min, coalesce(s.seqmax, 0) AS max, coalesce(s.seqcache, 0) AS cache
 FROM pg_attribute a
@@ -91,6 +96,7 @@ WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum`
 type attribute struct {
 	Name, Type, Base, Builtin, Category, Element                  string
 	Domain, Limited, Nullable, Generated, Deterministic, Involved bool
+	Volatile                                                      bool
 	sequence
 }
 
@@ -179,6 +185,7 @@ func assemble(r relation, attributes []attribute, indexes []uniqueIndex) (*schem
 		}
 		byName[a.Name] = &schema.Column{
 			Name: a.Name, Pos: i, Kind: b.kind, Type: a.Type, Bits: b.bits, Nullable: a.Nullable, Generated: a.Generated,
+			Automatic: a.OID != 0 || a.Volatile, Sequenced: a.OID != 0,
 			Exact: b.exact && a.Deterministic,
 			Plain: b.exact && !r.Watched && !a.Involved && !a.Domain && !a.Limited && !a.Generated,
 		}

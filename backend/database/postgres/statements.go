@@ -86,33 +86,6 @@ func (t *table) deleteSQL(of *schema.Table) string {
 	return fmt.Sprintf("DELETE FROM %s t USING %s WHERE %s", t.name, unnest(len(of.Primary.Columns)), t.match(of.Primary))
 }
 
-// A sequence generates a column's ids.
-type sequence struct {
-	OID                        uint32
-	Increment, Min, Max, Cache int64
-}
-
-// advanceSQL moves the sequence past the ids in an array parameter.
-//
-// setval could undo the nextvals that others call between the look and the
-// move. So short distances are covered by nextval, and setval is kept for those
-// that nobody covers in that instant, save another proxy, which the lock stops.
-func (s *sequence) advanceSQL(param int) string {
-	furthest, short := "max", 1000
-	if s.Increment < 0 {
-		furthest = "min"
-	}
-	if s.Cache > 1 {
-		short = 0 // nextval would draw on this session's cache
-	}
-	return fmt.Sprintf(`(SELECT 0 * count(CASE WHEN steps <= 0 THEN 0
-	WHEN steps <= %[3]d THEN (SELECT max(nextval(%[1]d::oid)) FROM generate_series(1, steps::int))
-	ELSE (SELECT setval(%[1]d::oid, id::int8) FROM pg_advisory_xact_lock(1259, %[1]d::oid::int4) WHERE (id - pg_sequence_last_value(%[1]d::oid)) / %[2]d > 0) END)
-FROM (SELECT id, ceil((id - coalesce(pg_sequence_last_value(%[1]d::oid), nextval(%[1]d::oid))) / %[2]d) steps
-	FROM (SELECT %[4]s(v::numeric) id FROM unnest($%[5]d::text[]) v WHERE v::numeric BETWEEN %[6]d AND %[7]d) ids
-	WHERE id IS NOT NULL OFFSET 0) distance)`, s.OID, s.Increment, short, furthest, param, s.Min, s.Max)
-}
-
 // arrays returns an array literal for each column of rows.
 func (t *table) arrays(columns []*schema.Column, rows []schema.Row) []any {
 	literals := make([][]byte, len(columns))

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"math/big"
 	"time"
 
 	"github.com/throughline/throughline/backend/database"
@@ -108,6 +109,16 @@ func (x *tx) Insert(ctx context.Context, of *schema.Table, columns []*schema.Col
 		return nil, err
 	}
 	return database.ConfirmInsert(ctx, x, of, columns, values, rows, t.afterTriggers)
+}
+
+func (x *tx) Sequence(ctx context.Context, of *schema.Table, c *schema.Column) (database.Sequence, error) {
+	s := native(of).columns[c.Name].sequence
+	var last *big.Int
+	err := x.do(ctx, write{table: of}, func(ctx context.Context) (err error) {
+		last, err = s.last(ctx, x.conn)
+		return err
+	})
+	return database.Sequence{Last: last, Descending: s.Increment < 0}, err
 }
 
 func (x *tx) Delete(ctx context.Context, of *schema.Table, keys []schema.Row) error {

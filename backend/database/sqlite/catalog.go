@@ -38,8 +38,10 @@ const (
 	relationsSQL = `SELECT name, sql,
 		EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND name NOT GLOB 'throughline_*' AND tbl_name = s.name COLLATE NOCASE) AS triggers` +
 		fromTables + `AND (name = ?1 COLLATE NOCASE OR 'main.' || name = ?1 COLLATE NOCASE) ORDER BY length(name) DESC`
-	attributesSQL = `SELECT name, type, pk, NOT "notnull" AND pk = 0 AS nullable, hidden > 1 AS generated
-		FROM pragma_table_xinfo(?) WHERE hidden <> 1 ORDER BY cid`
+	attributesSQL = `SELECT name, type, pk, NOT "notnull" AND pk = 0 AS nullable, hidden > 1 AS generated,
+			pk > 0 AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?1) WHERE origin = 'pk') AS sequenced,
+			coalesce(dflt_value LIKE '%random%(%' OR dflt_value LIKE '%uuid%(%', 0) AS random
+		FROM pragma_table_xinfo(?1) WHERE hidden <> 1 ORDER BY cid`
 	partsSQL = `SELECT l.name AS "index", l."unique", l.partial OR x.name IS NULL AS computed, coalesce(x.name, '') AS "column", x.coll
 		FROM pragma_index_list(?) l, pragma_index_xinfo(l.name) x WHERE x.key ORDER BY l.origin = 'pk' DESC, l.seq DESC, x.seqno`
 	referencesSQL = `SELECT p.name AS parent, c.name AS child, k."from" AS source, coalesce(a.name, '') AS target,
@@ -59,6 +61,8 @@ type (
 		Name, Type          string
 		PK                  int
 		Nullable, Generated bool
+		Sequenced           bool // it is the rowid: a primary key without an index
+		Random              bool // its default is
 	}
 	// A part is one column of an index.
 	part struct {
@@ -133,6 +137,8 @@ func assemble(r relation, attributes []attribute) (*schema.Table, *table) {
 	for i, a := range attributes {
 		kind := t.columns[a.Name].kind
 		c := &schema.Column{Name: a.Name, Pos: i, Kind: kind, Type: a.Type, Nullable: a.Nullable, Generated: a.Generated}
+		c.Sequenced = a.Sequenced
+		c.Automatic = a.Sequenced || a.Random
 		if kind == schema.Int {
 			c.Bits = 64
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/big"
 	"slices"
 	"strings"
 	"time"
@@ -99,6 +100,22 @@ func (x *tx) Insert(ctx context.Context, of *schema.Table, columns []*schema.Col
 		return nil, err
 	}
 	return database.ConfirmInsert(ctx, x, of, columns, values, rows, t.triggers)
+}
+
+// Sequence goes by the largest rowid and, under AUTOINCREMENT, the largest there ever was.
+func (x *tx) Sequence(ctx context.Context, of *schema.Table, c *schema.Column) (database.Sequence, error) {
+	if x.conn == nil {
+		return database.Sequence{}, errEnded
+	}
+	var last int64
+	var remembers bool
+	query := fmt.Sprintf("SELECT coalesce((SELECT max(%s) FROM %s), 0), EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'sqlite_sequence')",
+		database.Quote(c.Name), database.Quote(of.Name))
+	err := x.conn.QueryRowContext(ctx, query).Scan(&last, &remembers)
+	if err == nil && remembers {
+		err = x.conn.GetContext(ctx, &last, "SELECT max(?1, coalesce((SELECT seq FROM sqlite_sequence WHERE name = ?2), ?1))", last, of.Name)
+	}
+	return database.Sequence{Last: big.NewInt(last)}, classify(err)
 }
 
 func (x *tx) Delete(ctx context.Context, of *schema.Table, keys []schema.Row) error {
