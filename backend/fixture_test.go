@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"log/slog"
@@ -147,6 +148,8 @@ func (w *world) node(c setup) *node {
 	if n.schema, err = config.Bind(t.Context(), db); err != nil {
 		t.Fatal(err)
 	}
+	c.behind = cmp.Or(c.behind, schema.DefaultWriteBehind)
+	c.behind.Volatile = true
 	o := Options{Redis: "redis://" + n.link.Addr, LocalCache: 1 << 24, Timeout: c.timeout, WriteBehind: c.behind, Log: slog.New(slog.DiscardHandler)}
 	if c.redis != "" {
 		o.Redis = c.redis

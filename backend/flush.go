@@ -61,23 +61,24 @@ func (f *flusher) refusal() error {
 	return nil
 }
 
-// check keeps refusal up to date, and reports whether Redis is known to lack AOF.
-func (f *flusher) check() (volatile bool) {
-	aof, err := f.store.queue.Check()
-	if !errors.Is(err, cache.ErrAway) {
+// check keeps refusal up to date.
+func (f *flusher) check() {
+	if err := f.store.queue.Check(); !errors.Is(err, cache.ErrAway) {
 		f.unsafe.Store(&err)
 	}
-	return err == nil && !aof
 }
 
 func (s *Store) startFlushing() error {
 	if s.queue == nil || s.passive {
 		return nil
 	}
-	if s.writesBehind && s.flusher.check() {
-		s.log.Warn("Redis keeps no append-only file, so its restart would lose queued writes; set appendonly yes")
+	if s.writesBehind {
+		s.flusher.check()
 	}
 	if err := s.flusher.refusal(); err != nil {
+		s.syncBy(time.Now().Add(drainLimit)) // what is queued already is not safe there either
+		s.stop()
+		s.background.Wait()
 		return err
 	}
 	s.background.Go(func() { s.flusher.run(s.writesBehind) })

@@ -41,7 +41,7 @@ func (s *Store) addTable(t *schema.Table) {
 		Eventual: skipsFence(t), Queued: t.Write == schema.Behind,
 		Unpin: func(pin string) (string, bool) {
 			row, whole := behind.Pin(pin).Over(t, "")
-			return string(row), whole
+			return string(row), whole && t.Viewer == "" // a pin does not tell who may see it
 		},
 	})
 	var keptIn *cache.Table
@@ -65,7 +65,7 @@ func (x *index) key(id schema.Row) schema.Key { return schema.Key{Mapping: x.vie
 
 // layout describes what a cached row of t holds, and for how long.
 func layout(t *schema.Table) string {
-	text := fmt.Appendln(nil, aliasFormat, t.TTL, t.MissingTTL, t.StaleFor)
+	text := fmt.Appendln(nil, aliasFormat, t.TTL, t.MissingTTL, t.StaleFor, t.Viewer)
 	for _, c := range t.Columns {
 		text = fmt.Appendf(text, "%q %q %t\n", c.Name, c.Type, c.Hidden)
 	}
@@ -120,7 +120,7 @@ func (x *index) load(ctx context.Context, entries []*cache.Entry, value func(key
 	}
 	for i, e := range entries {
 		row := rows[i]
-		if e.Pin != "" { // of a proxy that exposes fewer columns
+		if e.Pin != "" && x.Table.Viewer == "" { // of a proxy that exposes fewer columns
 			row, _ = behind.Pin(e.Pin).Over(x.Table, row)
 		}
 		e.Value, e.Life = string(value(e.Key, row)), life(x.Table, row)

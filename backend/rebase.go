@@ -32,10 +32,11 @@ func (f *flusher) rebase(ctx context.Context, names []string, rows map[string]be
 	names = slices.DeleteFunc(names, func(name string) bool {
 		c := rows[name]
 		x, err := f.describe(ctx, c.Table)
-		if err == nil {
-			keys = append(keys, x.key(c.PrimaryKey()))
+		if err != nil || x.Table.Viewer != "" { // what this role sees must not reach the pin
+			return true
 		}
-		return err != nil
+		keys = append(keys, x.key(c.PrimaryKey()))
+		return false
 	})
 	if err := tx.lock(keys); err != nil {
 		return err

@@ -133,7 +133,8 @@ func (tx *Tx) record(r *stagedRow, after schema.Row) {
 
 func (tx *Tx) recordKey(x *index, before, after schema.Row) {
 	removed, added := x.Key(before), x.Key(after)
-	if removed == added {
+	// Under row security, any change may show the key to a role that has cached its absence.
+	if removed == added && x.Table.Viewer == "" {
 		return
 	}
 	clear(tx.aliases)

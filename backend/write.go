@@ -109,6 +109,10 @@ func (s *Store) write(queue *batch.Queue[*job], writes []*Write, deadline time.T
 		case errors.Is(j.err, database.ErrConflict) && conflicts < maxConflicts:
 			conflicts++
 			continue
+		case errors.Is(j.err, database.ErrConflict) && hasRowSecurity(j.writes[0]):
+			if taken, ok := errors.AsType[*database.RejectedError](j.err); ok {
+				j.err = taken // by a row that this role cannot see, so trying again is of no use
+			}
 		case errors.Is(j.err, errDirect), errors.Is(j.err, cache.ErrPinned):
 			if j.err = cache.ErrPinned; s.syncBy(deadline) {
 				queue, j.writes[0].synced = &s.commits, true
@@ -120,6 +124,10 @@ func (s *Store) write(queue *batch.Queue[*job], writes []*Write, deadline time.T
 	for _, w := range j.writes {
 		w.Err = classify(j.err)
 	}
+}
+
+func hasRowSecurity(w *Write) bool {
+	return slices.ContainsFunc(w.Keys, func(key schema.Key) bool { return key.Mapping.Table.Viewer != "" })
 }
 
 func (s *Store) syncBy(deadline time.Time) bool {

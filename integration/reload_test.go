@@ -49,7 +49,7 @@ func TestNoStaleReadOrLostWriteAcrossReloads(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db, url := harness.Postgres(t, shopTables), ""
-			file := `mappings: [{key: "n:{id}", table: users, value: visits, consistency: ` + policy + "}]"
+			file := "write_behind: {volatile: true}\n" + `mappings: [{key: "n:{id}", table: users, value: visits, consistency: ` + policy + "}]"
 			if name != "alone" {
 				url = testserver.StartRedis(t).URL
 				harness.Install(t, db.URL, url, file)

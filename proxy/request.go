@@ -75,7 +75,7 @@ func (c *conn) prepare(req *request) (err error) {
 	if err := c.permit(cmd.name, req.writes, run.eachName); err != nil {
 		return err
 	}
-	unmapped, err := c.match()
+	unmapped, err := c.match(cmd.flags&write != 0)
 	if req.keys = run.matched; err == nil && cmd.flags&write != 0 {
 		err = refuseWrite(req.keys, cmd.flags&deletes != 0)
 	}
@@ -124,7 +124,7 @@ func rowRoute(req *request) route {
 }
 
 // match puts the mapped keys among run.names in run.matched, and returns one of the others.
-func (c *conn) match() (unmapped []byte, err error) {
+func (c *conn) match(writes bool) (unmapped []byte, err error) {
 	run := &c.run
 	for _, name := range run.names {
 		var key schema.Key
@@ -138,8 +138,22 @@ func (c *conn) match() (unmapped []byte, err error) {
 		default:
 			unmapped = name
 		}
+		if writes && key.Mapping == nil && c.server.redis != nil {
+			if err := c.refuseNearMiss(name); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return unmapped, nil
+}
+
+// refuseNearMiss keeps a write that was meant for a row from ending up in Redis only.
+func (c *conn) refuseNearMiss(name []byte) error {
+	err := c.schema.NearMiss(name)
+	if err != nil && slices.ContainsFunc(c.schema.Passthrough, func(glob string) bool { return globMatch([]byte(glob), name) }) {
+		return nil
+	}
+	return err
 }
 
 func (c *conn) isMapped(name []byte) bool {
@@ -195,7 +209,7 @@ func (c *conn) prepareRemote(req *request, unknown error) (err error) {
 	if err := c.permit(cmd.Name, cmd.Writes, run.eachName); err != nil {
 		return err
 	}
-	if _, err := c.match(); err != nil {
+	if _, err := c.match(cmd.Writes); err != nil {
 		return err
 	} else if err := refuseWrite(run.matched, false); err != nil && cmd.Writes {
 		return err

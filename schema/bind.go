@@ -14,7 +14,7 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Schema{}
+	s := &Schema{Passthrough: c.Passthrough}
 	entries := map[*Table][]*entry{}
 	for _, e := range c.entries {
 		for _, name := range e.tables() {
@@ -41,6 +41,7 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 		policy, stated := r.policy(entries[t])
 		t.Policy = c.withBound(policy, stated)
 		r.checkPolicy(t.Policy, stated, c.Redis != "")
+		t.Policy = withViewer(t.Policy, t.Viewer)
 	}
 	if err := r.err(); err != nil {
 		return nil, err

@@ -41,6 +41,7 @@ type Config struct {
 
 	AllowUnauthenticated bool // listening beyond loopback needs no users
 	WriteBehind          WriteBehind
+	Passthrough          []string // globs of the near misses that may be written to Redis
 
 	filename      string
 	entries       []*entry

@@ -12,6 +12,8 @@ import (
 type Schema struct {
 	Mappings []*Mapping // in the file's order
 	Tables   []*Table   // that mappings name or depend on, in the file's order
+	// Passthrough holds globs of the keys that are meant for Redis, whatever NearMiss says.
+	Passthrough []string
 
 	root node
 }

@@ -91,7 +91,12 @@ func (p *pattern) columns() (names []string) {
 
 // fits reports whether text has this shape, around at least one byte.
 func (s *shape) fits(text []byte) bool {
-	return len(text) > len(s.prefix)+len(s.suffix) &&
+	return len(text) > len(s.prefix)+len(s.suffix) && s.surrounds(text)
+}
+
+// surrounds is fits, but around nothing too.
+func (s *shape) surrounds(text []byte) bool {
+	return len(text) >= len(s.prefix)+len(s.suffix) &&
 		string(text[:len(s.prefix)]) == s.prefix && string(text[len(text)-len(s.suffix):]) == s.suffix
 }
 

@@ -16,6 +16,7 @@ type Policy struct {
 	OnlyProxies     bool          // the file declares that nothing else writes, which vouches as a feed does
 	Consistency     Consistency
 	Write           WriteMode
+	Unqueued        bool          // the file says behind, and Write is Through; see withViewer
 	StaleFor        time.Duration // how long an expired row is served while it is reloaded
 	InvalidateAgain time.Duration // after a write; 0 is never
 	Preload         Preload
@@ -103,6 +104,16 @@ func (c *Config) withBound(p Policy, stated map[string]rule) Policy {
 	return p
 }
 
+// withViewer keeps the writes of a table with row security out of the queue. Every
+// proxy reads the pinned rows, and any may flush them, each under its own role.
+func withViewer(p Policy, viewer string) Policy {
+	if viewer != "" && p.Write == Behind {
+		p.Write = Through
+		p.Unqueued = true
+	}
+	return p
+}
+
 // checkPolicy reports settings of one table that contradict each other.
 func (r *report) checkPolicy(p Policy, stated map[string]rule, hasRedis bool) {
 	for _, c := range []struct {
@@ -134,6 +145,7 @@ type WriteBehind struct {
 	QueueSize    int  // in writes
 	WaitReplicas int  // that must have a write before it is acknowledged
 	WaitAOF      bool // Redis must have it on disk
+	Volatile     bool // a Redis without an append-only file may hold the queue
 }
 
 // DefaultWriteBehind is the block's value where it is left out.
@@ -143,6 +155,7 @@ var writeBehindSettings = []setting[WriteBehind]{
 	{name: "queue_size", read: scalar(parseCount, func(w *WriteBehind, v int) { w.QueueSize = v })},
 	{name: "wait_replicas", read: scalar(parseCount, func(w *WriteBehind, v int) { w.WaitReplicas = v })},
 	{name: "wait_aof", read: scalar(parseBool, func(w *WriteBehind, v bool) { w.WaitAOF = v })},
+	{name: "volatile", read: scalar(parseBool, func(w *WriteBehind, v bool) { w.Volatile = v })},
 }
 
 func readWriteBehind(r *report, n *yaml.Node, c *Config) error {

@@ -46,6 +46,7 @@ var fileSettings = []setting[Config]{
 	{name: "limits", read: readLimits},
 	{name: "slowlog", read: scalar(parseDuration, func(c *Config, v time.Duration) { c.Slowlog = max(v, 1) })},
 	{name: "write_behind", read: readWriteBehind},
+	{name: "passthrough", read: readPassthrough},
 	{name: "mappings", read: readMappings, required: `[{key: "user:{id}", table: users}]`},
 }
 

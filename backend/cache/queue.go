@@ -42,6 +42,9 @@ var (
 	ErrChanged = errors.New("the row has changed meanwhile")
 	ErrFull    = errors.New("the write-behind queue is full (write_behind.queue_size)")
 	ErrUnsure  = errors.New("the write may or may not be queued")
+
+	ErrVolatile = errors.New("write: behind needs a Redis with an append-only file, or its restart would lose acknowledged writes; " +
+		"set appendonly yes there, or accept the loss with write_behind: {volatile: true}")
 )
 
 // A Swap replaces an entry by a pin, if it still is what Entry.Stored was.
@@ -106,12 +109,12 @@ func (q *Queue) Append(b Batch, swaps []Swap) error {
 				defer conn.Close()
 				client = conn
 			}
-			reply, err := appendScript.Run(s.ctx, client, keys, append(args, b.Data, b.Count, q.o.QueueSize)...).StringSlice()
+			reply, err := appendScript.Run(s.ctx, client, keys, append(args, b.Data, b.Count, q.o.QueueSize, q.o.Volatile)...).StringSlice()
 			if _, answered := errors.AsType[redis.Error](err); err != nil {
 				sent = !answered
 				return nil, err
 			}
-			refusal = map[string]error{"changed": ErrChanged, "full": ErrFull}[reply[0]]
+			refusal = map[string]error{"changed": ErrChanged, "full": ErrFull, "volatile": ErrVolatile}[reply[0]]
 			if refusal == nil {
 				q.r.cache.drop(pinned)
 				q.remember(reply[0], swaps)
@@ -260,9 +263,8 @@ func (q *Queue) Last(upTo string) (id string, err error) {
 	return id, err
 }
 
-// Check returns an error if this Redis cannot be trusted with the queue, or is
-// away, and otherwise whether it keeps an append-only file.
-func (q *Queue) Check() (aof bool, err error) {
+// Check returns an error if this Redis cannot be trusted with the queue, or is away.
+func (q *Queue) Check() error {
 	var info *redis.InfoCmd
 	var waitAOF error
 	if err := q.r.shard().try(func(s *session) error {
@@ -272,14 +274,17 @@ func (q *Queue) Check() (aof bool, err error) {
 		info = s.client.InfoMap(s.ctx)
 		return info.Err()
 	}); err != nil {
-		return false, err
+		return err
 	}
 	if policy := info.Item("Memory", "maxmemory_policy"); strings.HasPrefix(policy, "allkeys-") {
-		return false, fmt.Errorf("write: behind needs a Redis that cannot evict its queue, and maxmemory-policy is %s; "+
+		return fmt.Errorf("write: behind needs a Redis that cannot evict its queue, and maxmemory-policy is %s; "+
 			"run CONFIG SET maxmemory-policy volatile-lru", policy)
 	}
 	if waitAOF != nil {
-		return false, fmt.Errorf("write_behind.wait_aof needs Redis 7.2 with appendonly yes; on an older one use appendfsync always instead: %w", waitAOF)
+		return fmt.Errorf("write_behind.wait_aof needs Redis 7.2 with appendonly yes; on an older one use appendfsync always instead: %w", waitAOF)
 	}
-	return info.Item("Persistence", "aof_enabled") == "1", nil
+	if !q.o.Volatile && info.Item("Persistence", "aof_enabled") != "1" {
+		return ErrVolatile
+	}
+	return nil
 }

@@ -33,7 +33,7 @@ users:
 `
 )
 
-var writingBehind = strings.Replace(mappings, "ttl: 1h", "ttl: 1h, write: behind", 1)
+var writingBehind = "write_behind: {volatile: true}\n" + strings.Replace(mappings, "ttl: 1h", "ttl: 1h, write: behind", 1)
 
 // A site is a proxy's admin address.
 type site struct {

@@ -123,7 +123,7 @@ func (r *rig) increments(requests int) func() sample {
 
 // sales has a proxy of its own, as the others' figures are for a database with nothing installed.
 func (r *rig) sales(l load) func() sample {
-	const file = `mappings: [{key: "stock:{id}", table: stock, value: units, min: 0, write: behind}]`
+	const file = "write_behind: {volatile: true}\n" + `mappings: [{key: "stock:{id}", table: stock, value: units, min: 0, write: behind}]`
 	return func() sample {
 		db := harness.PostgresOn(r.t, r.postgres, "CREATE TABLE stock (id int PRIMARY KEY, units int NOT NULL CHECK (units >= 0))",
 			fmt.Sprintf("INSERT INTO stock VALUES (1, %d)", l.requests))

@@ -22,7 +22,7 @@ type proxies struct {
 
 // throughline is the contender whose mapping has these settings.
 func throughline(name, settings string) contender {
-	mapping := fmt.Sprintf(`mappings: [{key: "counter:{id}", table: counters, value: n, %s}]`, settings)
+	mapping := "write_behind: {volatile: true}\n" + fmt.Sprintf(`mappings: [{key: "counter:{id}", table: counters, value: n, %s}]`, settings)
 	exact := !strings.Contains(settings, "eventual")
 	return contender{name: "Throughline " + name, ours: true, exact: exact, start: func(t testing.TB, s servers) deployment {
 		if strings.Contains(settings, "behind") {

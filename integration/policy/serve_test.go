@@ -20,15 +20,8 @@ func TestServeChecksWhatTheQueueNeeds(t *testing.T) {
 			t.Errorf("exit code %d, want a refusal", code)
 		}
 	}
-	volatile := shop{t, db, testserver.StartRedis(t)}
-	refused(volatile, "throughline install")
+	refused(shop{t, db, testserver.StartRedis(t)}, "throughline install")
 	refused(newShop(t, db, "--maxmemory-policy", "allkeys-lru"), "allkeys-lru", "CONFIG SET maxmemory-policy")
-
-	const warning = "set appendonly yes"
-	harness.Contains(t, volatile.serve().Output(), warning)
-	if output := newShop(t, db, "--appendonly", "yes").serve().Output(); strings.Contains(output, warning) {
-		t.Error("it warns despite AOF:", output)
-	}
 }
 
 func TestWaitReplicas(t *testing.T) {
@@ -36,7 +29,7 @@ func TestWaitReplicas(t *testing.T) {
 	host, port, err := net.SplitHostPort(s.redis.Addr)
 	harness.Check(t, err)
 	replica := testserver.StartRedis(t, "--replicaof", host, port)
-	p := harness.Serve(t, s.db.URL, s.redis.URL, "write_behind: {wait_replicas: 1}"+mappings)
+	p := harness.Serve(t, s.db.URL, s.redis.URL, "write_behind: {wait_replicas: 1, volatile: true}"+mappings)
 	c := p.Client()
 	testserver.Eventually(t, "the replica confirms", func() bool { return c.Reply("SET stock:1 1") == "OK" })
 

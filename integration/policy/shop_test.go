@@ -20,6 +20,8 @@ var tables = []string{
 	"INSERT INTO items (id, name) VALUES (1, 'one'), (2, 'two'), (3, 'three')",
 }
 
+const volatile = "write_behind: {volatile: true}"
+
 const mappings = `
 mappings:
   - {key: "stock:{id}", table: stock, value: units, min: 0, write: behind}
@@ -69,11 +71,11 @@ func onOwnServers(t *testing.T, test func(*testing.T, shop, server)) {
 
 func (s shop) serve() *harness.Proxy {
 	s.t.Helper()
-	return harness.Serve(s.t, s.db.URL, s.redis.URL, mappings)
+	return harness.Serve(s.t, s.db.URL, s.redis.URL, volatile+mappings)
 }
 
 func (s shop) command(subcommand string) *exec.Cmd {
-	cmd := harness.ServeCommand(s.t, mappings, "--database", s.db.URL, "--redis", s.redis.URL)
+	cmd := harness.ServeCommand(s.t, volatile+mappings, "--database", s.db.URL, "--redis", s.redis.URL)
 	cmd.Args = slices.Replace(cmd.Args, 1, 2, strings.Fields(subcommand)...)
 	return cmd
 }

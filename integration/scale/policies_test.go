@@ -71,7 +71,7 @@ func (d deployment) answer(c harness.Client, command string) (reply string) {
 }
 
 func TestQueuedWritesArriveOnce(t *testing.T) {
-	const file = "write_behind: {wait_replicas: 1}\nmappings: [{key: 'item:{id}', table: items, value: n, write: behind}]"
+	const file = "write_behind: {wait_replicas: 1, volatile: true}\nmappings: [{key: 'item:{id}', table: items, value: n, write: behind}]"
 	onEachTopology(t, file, func(d deployment) {
 		var least, most [rows + 1]int // they differ by the writes of unknown outcome
 		increment := func() {

@@ -29,9 +29,10 @@ func TestCheckOfRedisSettings(t *testing.T) {
 	t.Parallel()
 	url, server := harness.SQLite(t, users).URL, testserver.StartRedis(t)
 	plain, behind := fileOf(url, "redis: "+server.URL, mapUsers), fileOf(url, "redis: "+server.URL, mapBehind)
-	const unbounded, volatile = "warning: redis …no maxmemory", "warning: redis …append-only"
+	const unbounded, volatile = "warning: redis …no maxmemory", "error: redis …append-only…volatile: true"
 	finds(t, behind, "error: write: behind: …throughline install", unbounded, volatile)
 	harness.Install(t, "", "", behind)
+	finds(t, behind+"write_behind: {volatile: true}", unbounded)
 	tell(t, server, "CONFIG SET maxmemory 100mb")
 	finds(t, plain, "warning: redis …noeviction")
 	tell(t, server, "CONFIG SET maxmemory-policy allkeys-lru")

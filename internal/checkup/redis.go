@@ -186,8 +186,9 @@ func (r *Report) queue(subject string, m master, o schema.WriteBehind) {
 	switch aof := m.info["aof_enabled"] == "1"; {
 	case o.WaitAOF && (!aof || m.before(7, 2)):
 		r.errorf(subject, "write_behind.wait_aof needs Redis 7.2 with appendonly yes; on an older one use appendfsync always instead")
-	case !aof:
-		r.warnf(subject, "it keeps no append-only file, so its restart would lose the queue of write: behind; run: CONFIG SET appendonly yes")
+	case !aof && !o.Volatile:
+		r.errorf(subject, "it keeps no append-only file, so its restart would lose the queue of write: behind; "+
+			"accept that with write_behind: {volatile: true}, or run: CONFIG SET appendonly yes")
 	}
 	if have := m.number("connected_slaves"); have < o.WaitReplicas {
 		r.errorf(subject, "write_behind.wait_replicas is %d and it has %d, so queued writes would be answered UNKNOWN; add replicas, or lower the setting", o.WaitReplicas, have)

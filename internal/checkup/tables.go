@@ -93,6 +93,9 @@ func (r *Report) reads(ctx context.Context, me account, t *schema.Table, access 
 			r.errorf(subject, "the database refuses preload's where: %v; correct the condition", err)
 		}
 	}
+	if t.Unqueued {
+		r.warnf(subject, "it has row-level security, so its writes are committed before their reply and never queued; remove write: behind")
+	}
 	if access.RowSecurity {
 		r.warnf(subject, "row-level security applies, so rows that its policies hide from this user read as absent, and all clients see the same rows; "+
 			"if that is not meant, run: CREATE POLICY throughline ON %s TO %s USING (true);", survey.Quoted(d, t), me.grantee)

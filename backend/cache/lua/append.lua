@@ -1,11 +1,15 @@
 -- Queues a batch of writes and pins their rows, unless one of those has changed.
 -- KEYS: queue, queued, leases, entries. ARGV: channel, notice, proxy; each
--- entry's expected content and new pin; the batch, its count, the queue's limit.
--- Returns 'changed', 'full', or the batch's id and the other holders of local leases.
+-- entry's expected content and new pin; the batch, its count, the queue's
+-- limit, and 1 if the queue may be volatile.
+-- Returns 'volatile', 'changed', 'full', or the batch's id and the other holders of local leases.
+if ARGV[#ARGV] ~= '1' and not redis.call('INFO', 'persistence'):find('aof_enabled:1', 1, true) then
+  return { 'volatile' } -- asked each time, since a restart or failover may have changed it
+end
 if not unchanged() then
   return { 'changed' }
 end
-local batch, count, limit = ARGV[#ARGV - 2], ARGV[#ARGV - 1], tonumber(ARGV[#ARGV])
+local batch, count, limit = ARGV[#ARGV - 3], ARGV[#ARGV - 2], tonumber(ARGV[#ARGV - 1])
 local queued = tonumber(redis.call('GET', KEYS[2]) or 0)
 if queued > 0 and queued + count > limit then
   return { 'full' }

@@ -35,10 +35,10 @@ func (db *DB) Tables(ctx context.Context) (names []string, err error) {
 }
 
 // Family is the table with its partitions, any of which may have rules of its own.
-const relationSQL = `WITH found AS (SELECT c.oid, n.nspname, c.relname, c.relkind` + fromTables + `
+const relationSQL = `WITH found AS (SELECT c.oid, n.nspname, c.relname, c.relkind, c.relrowsecurity` + fromTables + `
 	AND (c.relname::text = $1 AND pg_table_is_visible(c.oid) OR n.nspname || '.' || c.relname = $1)
 	ORDER BY c.relname::text = $1 DESC LIMIT 1)
-SELECT oid, nspname AS namespace, relname AS name, relkind = 'p' AS partitioned, family::text,
+SELECT oid, nspname AS namespace, relname AS name, relkind = 'p' AS partitioned, family::text, relrowsecurity AS secured,
 	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgname !~ '^throughline_')
 		OR EXISTS (SELECT FROM pg_class WHERE oid = ANY(family) AND (relhasrules OR relrowsecurity OR relhassubclass AND relkind = 'r')) AS watched,
 	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgname !~ '^throughline_' AND tgtype & 2 = 0) AS after,
@@ -49,6 +49,7 @@ type relation struct {
 	OID                                   uint32
 	Namespace, Name, Family               string
 	Partitioned, Watched, After, Deferred bool
+	Secured                               bool // by row
 }
 
 // Element is the category of the type or of its elements, or X where their text
@@ -139,8 +140,9 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 		attributes []attribute
 		indexes    []uniqueIndex
 		keys       []foreignKey
+		viewer     string
 	)
-	err := db.read(ctx, func(c conn) error {
+	err := db.read(ctx, func(c conn) (err error) {
 		if err := c.SelectContext(ctx, &relations, relationSQL, name); err != nil || len(relations) == 0 {
 			return err
 		}
@@ -149,6 +151,11 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 		}
 		if err := c.SelectContext(ctx, &indexes, indexesSQL, relations[0].OID); err != nil {
 			return err
+		}
+		if relations[0].Secured {
+			if viewer, err = db.viewer(ctx, c, relations[0].OID); err != nil {
+				return err
+			}
 		}
 		return c.SelectContext(ctx, &keys, foreignKeysSQL)
 	})
@@ -161,6 +168,7 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 		all[i] = database.ForeignKey{Parent: k.Parent, Child: k.Child, Columns: k.Columns, OnDelete: k.OnDelete, OnUpdate: k.OnUpdate}
 	}
 	described.Cascades = database.Cascades(described.ID(), all)
+	described.Viewer = viewer
 	described.Native = t
 	return described, nil
 }

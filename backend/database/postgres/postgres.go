@@ -23,8 +23,9 @@ import (
 
 // DB is a PostgreSQL database. It works on the tables that it has described.
 type DB struct {
-	pool *sqlx.DB
-	id   string
+	pool     *sqlx.DB
+	id       string
+	settings string // see sessionSettings
 }
 
 // Open connects to the database at a postgres:// URL.
@@ -48,6 +49,7 @@ func OpenServer(ctx context.Context, address, server string) (database.Server, e
 		config.SSLMode = pq.SSLModePrefer
 	}
 	db := &DB{pool: sqlx.NewDb(sql.OpenDB(connector{config, server}), "postgres")}
+	db.settings = sessionSettings(config)
 	database.SizePool(db.pool)
 	err = db.read(ctx, func(c conn) error { return c.GetContext(ctx, &db.id, "SELECT "+idSQL) })
 	if err != nil {

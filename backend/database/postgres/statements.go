@@ -68,6 +68,16 @@ func (t *table) updateSQL(of *schema.Table, columns []*schema.Column) string {
 		t.name, set, unnest(width+len(columns)), t.match(of.Primary), t.outputs(of))
 }
 
+// holdingSQL takes updateSQL's parameters, and finds the rows that have its values
+// already, byte for byte. The update has refused any value that a cast would cut short.
+func (t *table) holdingSQL(of *schema.Table, columns []*schema.Column) string {
+	width := len(of.Primary.Columns)
+	stored := database.List(columns, ", ", func(_ int, c *schema.Column) string { return "t." + database.Quote(c.Name) })
+	wanted := database.List(columns, ", ", func(i int, c *schema.Column) string { return t.input(width+i, c) + "::" + c.Type })
+	return fmt.Sprintf("SELECT u.n, %s FROM %s JOIN %s t ON %s WHERE record_image_eq(ROW(%s), ROW(%s))",
+		t.outputs(of), unnest(width+len(columns)), t.name, t.match(of.Primary), stored, wanted)
+}
+
 // insertSQL returns rows in the batch's order. Its tag is only there to advance
 // the sequences, once, after the first row has gone in.
 func (t *table) insertSQL(of *schema.Table, columns []*schema.Column) string {

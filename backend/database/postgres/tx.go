@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"slices"
 	"time"
 
 	"github.com/throughline/throughline/backend/database"
@@ -91,7 +92,13 @@ func (x *tx) Update(ctx context.Context, of *schema.Table, columns []*schema.Col
 	rows := make([]schema.Row, len(keys))
 	err := x.do(ctx, write{of, columns, values}, func(ctx context.Context) error {
 		args := append(t.arrays(of.Primary.Columns, keys), t.arrays(columns, values)...)
-		return t.query(ctx, x.conn, of, t.updateSQL(of, columns), args, func(n int, row schema.Row) { rows[n-1] = row })
+		keep := func(n int, row schema.Row) { rows[n-1] = row }
+		err := t.query(ctx, x.conn, of, t.updateSQL(of, columns), args, keep)
+		if err != nil || !of.Triggers || !slices.Contains(rows, "") {
+			return err
+		}
+		// A trigger may skip an update because it would change nothing.
+		return t.query(ctx, x.conn, of, t.holdingSQL(of, columns), args, keep)
 	})
 	if err != nil {
 		return nil, err

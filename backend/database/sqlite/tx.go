@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,12 +81,24 @@ func (x *tx) Update(ctx context.Context, of *schema.Table, columns []*schema.Col
 	t := native(of)
 	set := database.List(columns, ", ", func(_ int, c *schema.Column) string { return database.Quote(c.Name) + " = ?" })
 	query := fmt.Sprintf("UPDATE %s%s SET %s WHERE %s", t.onConflict, database.Quote(of.Name), set, t.match(of.Primary))
-	rows, err := x.write(ctx, of, columns, query, len(keys), func(i int) ([]any, error) {
+	argsOf := func(i int) ([]any, error) {
 		args, err := t.valueArgs(columns, values[i])
 		return t.keyArgs(args, of.Primary, keys[i]), err
-	})
+	}
+	rows, err := x.write(ctx, of, columns, query, len(keys), argsOf)
 	if err != nil {
 		return nil, err
+	}
+	if t.triggers && slices.Contains(rows, "") { // one may skip an update because it would change nothing
+		same := database.List(columns, " AND ", func(_ int, c *schema.Column) string { return database.Quote(c.Name) + " COLLATE BINARY IS ?" })
+		query = fmt.Sprintf("SELECT %s FROM %s WHERE %s AND %s", outputs(of), database.Quote(of.Name), same, t.match(of.Primary))
+		holding, err := t.each(ctx, x.conn, of, query, len(keys), argsOf)
+		if err != nil {
+			return nil, classify(err)
+		}
+		for i, row := range holding {
+			rows[i] = cmp.Or(rows[i], row)
+		}
 	}
 	return database.ConfirmUpdate(ctx, x, of, keys, rows, t.triggers)
 }
