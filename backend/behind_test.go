@@ -342,6 +342,7 @@ func TestCascadeDoesNotOvertakeQueuedWrites(t *testing.T) {
 
 func TestQueuedTransactionKeepsItsOrder(t *testing.T) {
 	w := newQueueWorld(t)
+	w.exec("ALTER TABLE users ALTER id DROP DEFAULT") // an id for a sequence is never queued
 	n := w.node(family)
 	all := &Write{}
 	steps := []*Write{n.setting("child:1", "2"), n.setting("parent:9", "new"), n.setting("child:1", "9")}
