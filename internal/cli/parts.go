@@ -108,7 +108,7 @@ func checkParts(ctx context.Context, r *checkup.Report, config *schema.Config, d
 		case kind == schema.ChangesLog && db.Dialect() == database.MySQL: // it keeps nothing
 		default:
 			if left, _ := f.Uninstall(ctx); len(left) > 0 { // a failure here stops nothing
-				r.Warn("changes", fmt.Errorf("the %s feed is installed, and grows unless some proxy follows it; set changes: %[1]s, or run `throughline uninstall`", kind))
+				r.Warn("changes", fmt.Errorf("the %s feed is installed, and this file does not follow it; set changes: %[1]s, or run `throughline uninstall`", kind))
 			}
 		}
 	}
