@@ -24,7 +24,7 @@ const (
 	usersRows  = "INSERT INTO users VALUES (1, 'Ada', 'ada@x'), (2, 'Bob', 'bob@x')"
 )
 
-// A stack has a mapping file in which nothing expires within a test.
+// A stack has a mapping file in which nothing expires or is read again within a test.
 type stack struct {
 	t      *testing.T
 	db     *harness.Database
@@ -44,7 +44,7 @@ database: %q
 redis: %s
 broker: {%s}
 mappings:
-  - {key: "name:{id}", table: users, value: name, ttl: 1h, missing_ttl: 1h}
+  - {key: "name:{id}", table: users, value: name, ttl: 1h, missing_ttl: 1h, max_staleness: 1h}
   - {key: "email:{email}", table: users, value: id}
 `, s.db.URL, redis, s.broker)
 }
@@ -140,14 +140,20 @@ func TestRabbitMQ(t *testing.T) {
 	plain := "url: 'amqp://guest:guest@" + server.Addr + "'"
 
 	t.Run("dead letters, over TLS", func(t *testing.T) {
-		s, q := start(t, "letters", amqp.Persistent, fmt.Sprintf("url: 'amqps://%s', ca: %q, format: canal", server.TLSAddr, server.Certificate.CertFile))
+		s, q := start(t, "letters", amqp.Persistent, fmt.Sprintf("url: 'amqps://%s', ca: %q, format: canal, invalidate_again_after: off", server.TLSAddr, server.Certificate.CertFile))
 		p := s.serve(s.redis.URL)
 		c := p.Client()
 		s.cache(c, "name:2", "Bob")
 		s.db.Run("DELETE FROM users WHERE id = 2")
-		q.publish("{cut short", s.rename(c, "Ann"), "default", fmt.Sprintf(`{"data":[{"id":"2"}],"database":%q,"isDdl":false,"table":"users","type":"DELETE"}`, s.name))
+		q.publish("default", fmt.Sprintf(`{"data":[{"id":"2"}],"database":%q,"isDdl":false,"table":"users","type":"DELETE"}`, s.name))
 		s.await(c, "name:2", harness.Nil)
-		c.Expect("GET name:1", "Ada")
+		s.rename(c, "Amy")
+		q.publish("{cut short")
+		s.await(c, "name:1", "Amy")
+		q.publish(s.rename(c, "Eve"))
+		s.await(c, "name:1", "Eve")
+		s.rename(c, "Ann")
+		c.Expect("GET name:1", "Eve")
 		harness.Contains(t, harness.Succeed(t, s.command("dead-letters", "list")), `"message"`, "routing key letters", "{cut short", "broker.format is canal")
 
 		s.broker = plain + ", queue: letters"
@@ -158,7 +164,7 @@ func TestRabbitMQ(t *testing.T) {
 	})
 
 	t.Run("a proxy without Redis leaves the work to another", func(t *testing.T) {
-		s, q := start(t, "shared", amqp.Persistent, plain)
+		s, q := start(t, "shared", amqp.Persistent, plain+", invalidate_again_after: off")
 		link := testserver.NewLink(t, s.redis.Addr)
 		cut := s.serve("redis://" + link.Addr)
 		message := s.rename(cut.Client(), "Ann")
@@ -223,6 +229,19 @@ func TestRabbitMQ(t *testing.T) {
 	})
 }
 
+// offsetOf returns what the group has committed, or -1.
+func offsetOf(cluster *kfake.Cluster, topic string) int64 {
+	if g := cluster.GroupInfo("g"); g != nil && len(g.Commits[topic]) > 0 {
+		return g.Commits[topic][0].Offset
+	}
+	return -1
+}
+
+func awaitOffset(t *testing.T, cluster *kfake.Cluster, topic string, offset int64) {
+	t.Helper()
+	testserver.Eventually(t, fmt.Sprint("offset ", offset), func() bool { return offsetOf(cluster, topic) == offset })
+}
+
 func TestKafka(t *testing.T) {
 	t.Parallel()
 	cluster, err := kfake.NewCluster(kfake.NumBrokers(2), kfake.SeedTopics(1, "canal"))
@@ -237,15 +256,7 @@ func TestKafka(t *testing.T) {
 		body := fmt.Sprintf(`{"data":[%s],"database":%q,"isDdl":false,"old":[%s],"pkNames":["id"],"table":"users","type":%q}`, data, s.name, old, kind)
 		harness.Check(t, producer.ProduceSync(t.Context(), &kgo.Record{Topic: "canal", Value: []byte(body)}).FirstErr())
 	}
-	committed := func() int64 {
-		if g := cluster.GroupInfo("g"); g != nil && len(g.Commits["canal"]) > 0 {
-			return g.Commits["canal"][0].Offset
-		}
-		return -1
-	}
-	awaitCommit := func(offset int64) {
-		testserver.Eventually(t, fmt.Sprint("offset ", offset), func() bool { return committed() == offset })
-	}
+	awaitCommit := func(offset int64) { awaitOffset(t, cluster, "canal", offset) }
 
 	output, _ := harness.Run(t, s.command("serve"))
 	harness.Contains(t, output, "dead letters", "throughline install")
@@ -254,12 +265,13 @@ func TestKafka(t *testing.T) {
 	p := s.serve("redis://" + link.Addr)
 	c := p.Client()
 	awaitCommit(0)
+	publish("INSERT", "not JSON", "")
+	awaitCommit(1)
 
 	for key, want := range map[string]string{"name:1": "Ada", "name:2": "Bob", "name:7": harness.Nil, "email:NEW@x": harness.Nil} {
 		s.cache(c, key, want)
 	}
 	s.db.Run("UPDATE users SET id = 7, email = 'new@x' WHERE id = 1", "UPDATE users SET name = 'Bea' WHERE id = 2")
-	publish("INSERT", "not JSON", "")
 	publish("UPDATE", `{"id":"7","name":"Ada","email":"new@x"}`, `{"id":"1","email":"ada@x"}`)
 	s.await(c, "name:1", harness.Nil)
 	s.await(c, "name:7", "Ada")
@@ -271,8 +283,8 @@ func TestKafka(t *testing.T) {
 	link.Cut()
 	publish("UPDATE", `{"id":"two"}`, `{"name":"Bob"}`) // a key that cannot be decoded
 	s.awaitLog(p, "cannot follow", 1)
-	if p.Kill(); committed() != 2 {
-		t.Errorf("offset %d was committed without Redis", committed())
+	if p.Kill(); offsetOf(cluster, "canal") != 2 {
+		t.Error("an offset was committed without Redis")
 	}
 	s.await(s.serve(s.redis.URL).Client(), "name:2", "Bea")
 	awaitCommit(3)

@@ -34,7 +34,7 @@ func TestCollections(t *testing.T) {
 			t.Cleanup(producer.Close)
 			s := newStack(t, c.open(t, tables...), fmt.Sprintf("url: 'kafka://%s', topics: [%s], group: g", strings.Join(cluster.ListenAddrs(), ","), name))
 			harness.Succeed(t, s.command("install"))
-			p := harness.Serve(t, s.db.URL, s.redis.URL, s.file(s.redis.URL)+`  - {key: "playlist:{playlist}", table: tracks, set: id, ttl: 1h, missing_ttl: 1h}`)
+			p := harness.Serve(t, s.db.URL, s.redis.URL, s.file(s.redis.URL)+`  - {key: "playlist:{playlist}", table: tracks, set: id, ttl: 1h, missing_ttl: 1h, max_staleness: 1h}`)
 			s.awaitLog(p, "following the change feed", 1)
 			client := p.Client()
 			await := func(key, want string) {

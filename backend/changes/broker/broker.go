@@ -61,6 +61,7 @@ type Feed struct {
 	tls     *tls.Config // nil without TLS
 	db      database.DB
 	catalog *catalog
+	xa      *prepared
 	letters *repair.Tables
 	log     *slog.Logger
 	largest int // maxMessage, but for tests
@@ -86,6 +87,7 @@ type Progress struct {
 func New(config schema.Broker, db database.DB, mapped []*schema.Table, letters *repair.Tables, log *slog.Logger) (*Feed, error) {
 	f := &Feed{
 		config: config, db: db, catalog: newCatalog(db, mapped, log), letters: letters, log: log, largest: maxMessage,
+		xa:      &prepared{db: db, log: log},
 		backoff: backoff.NewExponentialBackOff(), full: rate.Sometimes{Interval: time.Minute},
 	}
 	f.backoff.InitialInterval, f.backoff.MaxInterval = 100*time.Millisecond, maxBackoff

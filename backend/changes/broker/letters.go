@@ -33,13 +33,13 @@ func (f *Feed) bury(ctx context.Context, m message, flaw error) (stored bool, er
 	letter, err := f.letters.Keep(ctx, LetterKind, letterFormat+strconv.Quote(m.origin)+"\n"+string(m.body), flaw, letterQuota)
 	if _, refused := errors.AsType[*database.RejectedError](err); refused || errors.Is(err, repair.ErrNoRoom) {
 		f.full.Do(func() {
-			f.log.Warn("unreadable messages cannot be kept as dead letters, so each invalidates everything; see `throughline dead-letters list`",
+			f.log.Warn("unreadable messages invalidate everything, and cannot be kept as dead letters; see `throughline dead-letters list`",
 				"from", m.origin, "flaw", flaw, "error", err)
 		})
 		return false, nil
 	}
 	if err == nil {
-		f.log.Warn("a message is unreadable and is now a dead letter; see `throughline dead-letters list`", "id", letter.ID, "from", m.origin, "error", flaw)
+		f.log.Warn("an unreadable message invalidates everything, and is now a dead letter; see `throughline dead-letters list`", "id", letter.ID, "from", m.origin, "error", flaw)
 	}
 	return err == nil, err
 }

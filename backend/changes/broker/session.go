@@ -89,6 +89,9 @@ func (s *session) run(ctx context.Context) error {
 // poll waits for messages, if there is room, until a parcel is due.
 func (s *session) poll(ctx context.Context) ([]message, error) {
 	until := time.Now().Add(longestPoll)
+	if len(s.xa.held) > 0 {
+		until = time.Now().Add(watchEvery)
+	}
 	for _, p := range s.pending {
 		if !p.due.IsZero() && p.due.Before(until) {
 			until = p.due
@@ -130,20 +133,17 @@ func (s *session) receive(ctx context.Context, messages []message) (n news, err 
 		var c change
 		var flaw error
 		if len(m.body) > s.largest {
-			flaw = fmt.Errorf("the message is larger than %d bytes, so everything was invalidated", s.largest)
-			everything()
+			flaw = fmt.Errorf("the message is larger than %d bytes", s.largest)
 		} else {
 			c, flaw = decode(m.body, s.config.Format)
 		}
 		if flaw != nil {
 			n.unreadable++
+			everything() // which does all that the message could have asked for
 			if room {
 				if room, err = s.bury(ctx, m, flaw); err != nil {
 					return n, err
 				}
-			}
-			if !room { // this does all that the message could have asked for
-				everything()
 			}
 			continue
 		}
@@ -211,11 +211,14 @@ func (s *session) invalidate(ctx context.Context) error {
 		}
 	}
 	events := batch.Take()
-	if len(events) == 0 {
+	ended, err := s.xa.watch(ctx, events)
+	if err != nil {
+		return err
+	}
+	if events = append(events, ended...); len(events) == 0 {
 		return nil
 	}
-	err := s.deliver(events)
-	if err != nil {
+	if err = s.deliver(events); err != nil {
 		s.owed = events
 	}
 	return err

@@ -107,6 +107,32 @@ func TestGTIDs(t *testing.T) {
 	r.expectWait(r.session(r.feed(shortDelay)), `,"gtid":"`+gtid+`"`, func() error { _, err := r.app.Exec("COMMIT"); return err })
 }
 
+func TestXAIsDeliveredAgainAtItsEnd(t *testing.T) {
+	t.Parallel()
+	r := onMySQL(t, testserver.StartMySQL(t))
+	h := r.session(r.feed(schema.Broker{}))
+	prepare := func(id int) (end func(verb string)) {
+		conn, err := r.app.Conn(t.Context())
+		r.ok(err)
+		t.Cleanup(func() { conn.Close() })
+		_, err = conn.ExecContext(t.Context(), fmt.Sprintf(
+			"XA START X'ff%02x'; INSERT INTO users (id) VALUES (%[1]d); XA END X'ff%02[1]x'; XA PREPARE X'ff%02[1]x'", id))
+		r.ok(err)
+		r.expectAck(r.send(h, r.insert(id, ""), inserted(id)), 1)
+		return func(verb string) {
+			_, err := conn.ExecContext(t.Context(), fmt.Sprintf("XA %s X'ff%02x'", verb, id))
+			r.ok(err)
+		}
+	}
+	first, second := prepare(1), prepare(2)
+	second("COMMIT") // one that stays prepared holds up no other
+	if r.await(inserted(2), 2); r.count(inserted(1)) != 1 {
+		t.Errorf("the first was delivered %d times before its end", r.count(inserted(1)))
+	}
+	first("COMMIT")
+	r.await(inserted(1), 2)
+}
+
 func TestWithoutDelay(t *testing.T) {
 	t.Parallel()
 	r := onPostgres(t)
@@ -148,8 +174,8 @@ func TestDeadLetters(t *testing.T) {
 	h := r.session(f)
 	const garbage = "\x00\xff\n{"
 	large := r.insert(7, "") + strings.Repeat(" ", f.largest)
-	r.expectAck(r.send(h, garbage, "everything"), 0)
-	r.expectAck(r.send(h, large, "everything"), 1)
+	r.expectAck(r.send(h, garbage, "everything"), 1)
+	r.expectAck(r.send(h, large, "everything"), 2)
 
 	letters, err := r.letters.Letters(t.Context(), 0)
 	if r.ok(err); len(letters) != 2 {
@@ -166,11 +192,11 @@ func TestDeadLetters(t *testing.T) {
 		}
 	}
 
-	// Where no letter can be kept, invalidating everything makes up for it.
+	// A message that cannot be kept blocks nothing either.
 	r.exec(fmt.Sprintf("INSERT INTO throughline_dead_letters (kind, size, error, died) SELECT 'message', 0, '', 0 FROM generate_series(3, %d)", letterQuota.Letters))
-	r.expectAck(r.send(h, garbage, "everything"), 2)
-	r.exec("DROP TABLE throughline_dead_letters")
 	r.expectAck(r.send(h, garbage, "everything"), 3)
+	r.exec("DROP TABLE throughline_dead_letters")
+	r.expectAck(r.send(h, garbage, "everything"), 4)
 }
 
 func TestNothingIsTakenUntilDeliveryWorks(t *testing.T) {
