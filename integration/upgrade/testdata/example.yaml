@@ -1,0 +1,79 @@
+# The mapping file that `throughline demo` runs: a small shop in SQLite.
+# docs/mapping.md describes every setting.
+
+listen: 127.0.0.1:6380
+
+# A SQLite file beside this one. For Postgres, write
+# postgres://user:password@host:5432/dbname, or ${DATABASE_URL}.
+database: sqlite:shop.db
+
+# Without redis, this is a single node that caches in its own memory.
+# redis: redis://127.0.0.1:6379
+
+local_cache: 256MB
+
+mappings:
+  # A row: a hash to HGETALL and HSET, a JSON object to GET and SET.
+  - key: "user:{id}"
+    table: users
+    columns: [id, name, email, visits] # password_hash stays in the database
+    on_delete: row # DEL deletes the row; by default it is refused
+    ttl: 10m # holds for every key of this table
+    missing_ttl: 30s
+
+  # One column: a string. A write here shows at once in user:{id} too.
+  - key: "user:{id}:name"
+    table: users
+    value: name
+
+  # INCR is atomic in the database.
+  - key: "user:{id}:visits"
+    table: users
+    value: visits
+
+  # The same rows, found through a unique column.
+  - key: "email:{email}"
+    table: users
+    value: id
+
+  - key: "product:{id}"
+    table: products
+    read_only: true
+
+  # A flash sale: DECR and DECRBY never oversell.
+  - key: "stock:{id}"
+    table: products
+    value: stock
+    min: 0   # a sale that would go below it is refused whole
+
+  # A composite primary key.
+  - key: "cart:{user_id}:{product_id}"
+    table: cart_items
+    value: quantity
+    on_delete: row
+
+  # Many rows: a set for SMEMBERS and SISMEMBER. Write it through the keys above.
+  - key: "cart:{user_id}"
+    table: cart_items
+    set: product_id
+
+  # A list for LRANGE, LLEN and LINDEX.
+  - key: "playlist:{playlist}"
+    table: tracks
+    list: title
+    order_by: position
+
+  # HSET track:3 playlist 1 moves a track, and both lists show it at once.
+  - key: "track:{id}"
+    table: tracks
+    on_delete: row
+
+  # A join: GET gives a JSON array, and LRANGE its objects.
+  - key: "user:{id}:cart"
+    query: >
+      SELECT p.name, p.price, c.quantity
+      FROM cart_items c JOIN products p ON p.id = c.product_id
+      WHERE c.user_id = :id ORDER BY p.id
+    depends_on:
+      - cart_items: user_id # the column that holds {id}
+      - products # any change of this table
