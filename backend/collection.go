@@ -38,6 +38,9 @@ type collection struct {
 	values, renewals, uncached *cache.Source
 }
 
+// reloadBatch is small, as each key takes a query and all are as old as the first.
+const reloadBatch = 50
+
 var errCollectionInTx = errors.New("a collection cannot be watched, nor read in a transaction that writes or watches mapped keys; " +
 	"read it before or after, and watch its members' row keys")
 
@@ -51,15 +54,20 @@ func (s *Store) addCollection(m *schema.Mapping) {
 	for _, p := range c.Parameters {
 		definition = fmt.Appendf(definition, "%q %q\n", p.Name, p.Column.Type)
 	}
+	basis := cache.Basis{Opaque: c.Opaque}
 	for _, d := range c.Dependencies {
 		t := d.Table
 		g := s.groups[t.ID()][slices.Index(t.Groups, d.Group)]
 		c.groups, c.ttl, c.missingTTL, c.cache = append(c.groups, g), min(c.ttl, t.TTL), min(c.missingTTL, t.MissingTTL), c.cache && t.Cache
-		definition = fmt.Appendln(definition, g.wideName, d.Parameters, t.TTL, t.MissingTTL)
+		definition = fmt.Appendln(definition, g.wideName, d.Parameters, t.TTL, t.MissingTTL, t.Viewer)
+		basis.Tables = append(basis.Tables, g.cached)
+		basis.Opaque = basis.Opaque || t.Viewer != ""
 	}
 	sum := sha256.Sum256(definition)
 	c.prefix = fmt.Sprintf("%sc%x", cache.Prefix(m.Table.ID()), sum[:8])
-	c.values, c.renewals, c.uncached = s.cache.Source(c.cached, c.loadStamped), s.cache.Source(nil, c.renew), s.cache.Source(nil, c.load)
+	c.values = s.cache.Source(cache.SourceOptions{Table: c.cached, Load: c.loadStamped, Basis: basis, ReloadBatch: reloadBatch})
+	c.renewals = s.cache.Source(cache.SourceOptions{Load: c.renew})
+	c.uncached = s.cache.Source(cache.SourceOptions{Load: c.load})
 	s.collections[m.Collection] = c
 }
 

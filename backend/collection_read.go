@@ -13,15 +13,15 @@ import (
 
 // peek is Store.Peek for a collection.
 func (c *collection) peek(key []byte, arrived Moment) (schema.Row, bool) {
-	local, buf := c.store.cache, make([]byte, 0, nameSize)
-	value, ok := local.Peek(c.cached, appendHashed(buf, c.prefix, key), arrived)
+	buf := make([]byte, 0, nameSize)
+	value, ok := c.values.Peek(appendHashed(buf, c.prefix, key), key, arrived)
 	s := snapshot(value)
 	if !ok || s.exceeds() != "" || s.expired() {
 		return "", false
 	}
 	rest := s.stamp()
 	current := func(g *group, name []byte) bool {
-		if value, ok = local.Peek(g.cached, name, arrived); ok {
+		if value, ok = g.versions.Peek(name, nil, arrived); ok {
 			rest, ok = strings.CutPrefix(rest, value)
 		}
 		return ok
@@ -119,6 +119,8 @@ func (s *Store) readCollections(keys []schema.Key, watches []*Watch, deadline ti
 		}
 		if watches != nil {
 			watches[i].until, _ = found.until()
+			r.value.Source = r.values // whichever loaded it this time
+			watches[i].entries = append(watches[i].entries, r.value)
 		}
 	}
 	return results
@@ -185,7 +187,7 @@ func (c *collection) renew(ctx context.Context, requests []*cache.Entry) error {
 		shared.Read(again, deadline)
 	}
 	for i, e := range requests {
-		e.Value, e.Tier, e.Err = values[i].Value, values[i].Tier, values[i].Err
+		e.Answer(values[i])
 	}
 	return nil
 }
@@ -210,7 +212,7 @@ func (c *collection) evictable(key schema.Row) []string {
 // explain is Store.Explain for a collection.
 func (c *collection) explain(key schema.Key) Explanation {
 	s, id := c.store, schema.Row(key.ID)
-	explanation := Explanation{SQL: s.db.SelectSQL(c.selection(id)), Tier: Database.String()}
+	explanation := Explanation{SQL: s.db.SelectSQL(c.selection(id)), Tier: Database.String(), Staleness: stalenessOf(c.values)}
 	if key.Err != nil || !c.cache {
 		return explanation
 	}

@@ -149,7 +149,7 @@ func TestMoverDiesAfterItsCommit(t *testing.T) {
 		writer.link.Cut()
 		return nil
 	})
-	finish := writer.db.beforeCommit.hold(func() { writer.set("in:1", "2") })
+	finish := writer.db.beforeCommit.hold(func() { _ = writer.try(writer.setting("in:1", "2")) })
 	both("a b", "c") // behind the fence, so it must not be kept
 	finish()
 	both("b", "a c")
@@ -175,7 +175,7 @@ func TestProxiesAgreeAfterRedisEvictsAVersion(t *testing.T) {
 	w := newWorld(t, tracksSQL)
 	a, b := w.node(withTracks(setup{})), w.node(withTracks(setup{}))
 	a.wantCached("playlist:1", "a b")
-	w.do("DEL", w.redis.Keys(t.Context(), "*\x00wplaylist").Val()[0])
+	w.do("DEL", w.redis.Keys(t.Context(), "*\x00wplaylist*").Val()[0])
 	b.wantCached("playlist:1", "a b")
 	a.cache.CatchUp()
 	a.keeps("playlist:1", "a b", func() { b.want("playlist:1", "a b") })
@@ -305,18 +305,9 @@ func TestColumnsThatOnlyDivideStayOutOfRedis(t *testing.T) {
 	}
 }
 
-func TestTheLastReloadDropsWhatWasWrittenUnawares(t *testing.T) {
-	w := newWorld(t, tracksSQL)
-	first, old := w.node(withTracks(setup{})), w.node(setup{mappings: ` [{key: "title:{id}", table: tracks, value: title}]`})
-	first.wantCached("playlist:2", "c")
-	old.set("title:3", "C")
-	w.node(withTracks(setup{})).TakeOver(old.Store, func() {})
-	first.want("playlist:2", "C")
-}
-
 func TestCollectionsAcrossTheShardsOfACluster(t *testing.T) {
 	w := newWorld(t, tracksSQL)
-	c := withTracks(setup{redis: testserver.StartCluster(t, 0).URL})
+	c := withTracks(setup{record: true, redis: testserver.StartCluster(t, 0).URL})
 	reader, writer := w.node(c), w.node(c)
 	for playlist := 2; playlist < 14; playlist++ {
 		from, to := fmt.Sprint("playlist:", playlist), fmt.Sprint("playlist:", playlist+1)

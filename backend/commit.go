@@ -41,21 +41,13 @@ func (s *Store) commit(tx *Tx, writes []*Write) error {
 		fence.Abandon()
 		return err
 	}
-	lift := func(writes []*Write) {
-		s.cache.InvalidateSoon(eventual)
-		s.invalidateAgain(tx.outdated)
-		s.lift(fence, writes)
-	}
 
 	err = tx.sql.Commit(ctx)
+	sent := sentCommit{fence, eventual, tx.outdated}
 	if unknown, ok := errors.AsType[*database.UnknownError](err); ok {
 		s.log.Warn("the outcome of a commit is unknown", "error", unknown.Cause)
 		fence.Doubt()
-		s.background.Go(func() {
-			if s.outwait(unknown, fence) { // otherwise the fence is left to expire
-				lift(nil) // their callers have had the answer
-			}
-		})
+		s.outwait(&unknownCommit{sent, unknown.Over, time.Now().Add(maxDoubt)})
 		return err
 	}
 	if err != nil {
@@ -64,21 +56,34 @@ func (s *Store) commit(tx *Tx, writes []*Write) error {
 	}
 	s.committed.Add(1)
 	s.written.Add(uint64(len(writes)))
-	lift(writes)
+	s.lift(sent, writes)
 	return nil
 }
 
+// A sentCommit is what must be invalidated once a commit has ended.
+type sentCommit struct {
+	fence    *cache.Fence
+	eventual []string
+	outdated map[string]bool
+}
+
+// covered reports whether no copy is served although invalidating it has failed
+// with err. It turns the cache off if the epoch record allows that.
+func (s *Store) covered(err error) bool {
+	_, premature := errors.AsType[*cache.Premature](err)
+	return !premature || s.cache.Await(err, time.Now().Add(cache.CoverLimit))
+}
+
 // lift fails the committed writes that may not be acknowledged while old copies remain.
-func (s *Store) lift(fence *cache.Fence, writes []*Write) {
-	err := fence.Lift()
+func (s *Store) lift(sent sentCommit, writes []*Write) {
+	s.cache.InvalidateSoon(sent.eventual)
+	s.invalidateAgain(sent.outdated)
+	err := sent.fence.Lift()
 	if err == nil {
 		return
 	}
-	// With the epoch record, the others are acknowledged only once the cache is off.
-	_, uncovered := errors.AsType[*cache.Premature](err)
-	if len(writes) == 0 || slices.ContainsFunc(writes, func(w *Write) bool { return !w.strong }) {
-		uncovered = uncovered && !s.cache.Await(err, time.Now().Add(cache.CoverLimit))
-	}
+	allStrong := len(writes) > 0 && !slices.ContainsFunc(writes, func(w *Write) bool { return !w.strong })
+	uncovered := allStrong || !s.covered(err)
 	for _, w := range writes {
 		if w.Err == nil && (w.strong || uncovered) {
 			w.Err = markedError{fmt.Errorf("the write was committed, but cached copies may remain: %w", err), ErrUnknown}
@@ -107,26 +112,37 @@ func (s *Store) beforeCommit(tx *Tx, writes []*Write, fence *cache.Fence, unfenc
 	return s.queueRepair(tx, unfenced)
 }
 
-// outwait keeps a fence up until its transaction can no longer commit. It
-// reports false if the Store closes first.
-func (s *Store) outwait(unknown *database.UnknownError, fence *cache.Fence) bool {
-	ctx, cancel := context.WithTimeout(s.closing, maxDoubt)
-	defer cancel()
+// An unknownCommit may yet take effect.
+type unknownCommit struct {
+	sentCommit
+	over  func(context.Context) bool
+	until time.Time
+}
+
+// outwait keeps a fence up, in the background, until its transaction can no longer
+// commit. If the Store closes first, that is left to its successor.
+func (s *Store) outwait(c *unknownCommit) {
 	over := func() bool {
-		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		ctx, cancel := context.WithTimeout(s.closing, time.Second)
 		defer cancel()
-		return unknown.Over(ctx)
+		return c.over(ctx)
 	}
-	for fence.Extend(); ctx.Err() == nil && !over(); fence.Extend() {
-		s.sleep(250 * time.Millisecond)
-	}
-	return s.closing.Err() == nil
+	s.unknown.Store(c, nil)
+	s.background.Go(func() {
+		for c.fence.Extend(); time.Now().Before(c.until) && !over(); c.fence.Extend() {
+			if !s.sleep(250 * time.Millisecond) {
+				return
+			}
+		}
+		s.unknown.Delete(c)
+		s.lift(c.sentCommit, nil) // their callers have had the answer
+	})
 }
 
 func (s *Store) invalidateAgain(names map[string]bool) {
 	for name := range names {
 		if t := s.byID[cache.TableOf(name)]; t != nil && t.InvalidateAgain > 0 {
-			s.evictAt(time.Now().Add(t.InvalidateAgain+evictionTick), name) // which rounds down
+			s.evictAt(time.Now().Add(t.InvalidateAgain), name)
 		}
 	}
 }

@@ -38,6 +38,27 @@ func TestAWriteWhoseFenceAndInvalidationAreLostLeavesNothingStale(t *testing.T) 
 	reader.want("name:1", "B")
 }
 
+func TestWithoutTheRecordNothingGoesPastRedis(t *testing.T) {
+	w := newWorld(t)
+	writer, reader := w.node(setup{}), w.node(setup{})
+	reader.wantCached("name:1", "A")
+	writer.link.Cut()
+	evict := func() error { return writer.Evict([]schema.Key{writer.key("name:1")}) }
+	for what, err := range map[string]error{"write": writer.try(writer.setting("name:1", "B")), "evict": evict(), "flush": writer.Flush("")} {
+		if !errors.Is(err, ErrTryAgain) || !strings.Contains(err.Error(), "throughline install") {
+			t.Errorf("%s: %v", what, err)
+		}
+	}
+	writer.want("name:1", "A")
+
+	w.node(setup{record: true}).Close() // the running proxies take it up
+	w.exec("UPDATE users SET name = 'C'")
+	testserver.Eventually(t, "the eviction succeeds", func() bool { return evict() == nil })
+	reader.want("name:1", "C")
+	writer.set("name:1", "D")
+	reader.want("name:1", "D")
+}
+
 func TestOnlyStrongNeedsTheDatabaseToServe(t *testing.T) {
 	w := newWorld(t)
 	link := w.throughLink()

@@ -61,6 +61,18 @@ func TestLimitedCopy(t *testing.T) {
 	})
 }
 
+func TestLimitedCopyIsNotDroppedEarly(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{})
+	key := n.key("name:1")
+	at := time.Now().Add(time.Second).Truncate(100 * time.Millisecond).Add(99 * time.Millisecond)
+	n.must(&Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error { return tx.LimitCopy(key, at) }})
+	time.Sleep(time.Until(at) - 50*time.Millisecond)
+	_, _ = n.get("name:1")
+	inTime := time.Now().Before(at)
+	testserver.Eventually(t, "the copy goes", func() bool { return !inTime || n.Explain(key).Tier == "database" })
+}
+
 func TestBoundsHoldThroughEveryView(t *testing.T) {
 	w := newWorld(t, sessionsSQL, "INSERT INTO sessions (id, token, n) VALUES (1, 't', 1), (2, NULL, -5)")
 	n := w.node(sessions)

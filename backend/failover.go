@@ -59,6 +59,15 @@ func (f *movingFeed) Follow(ctx context.Context, deliver func([]changes.Event) e
 	return (*f.feed.Load()).Follow(ctx, deliver)
 }
 
+func (f *movingFeed) Prove(ctx context.Context) ([]string, error) {
+	if feed := f.feed.Load(); feed != nil {
+		if prover, ok := (*feed).(changes.Prover); ok {
+			return prover.Prove(ctx)
+		}
+	}
+	return nil, changes.ErrNotFollowing
+}
+
 func (f *movingFeed) Lag(ctx context.Context) (time.Duration, error) {
 	if feed := f.feed.Load(); feed != nil {
 		return changes.LagOf(ctx, *feed)

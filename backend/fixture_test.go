@@ -125,6 +125,7 @@ type setup struct {
 	behind   schema.WriteBehind
 	redis    string // a URL in place of the world's Redis
 	record   bool
+	bounded  bool // rows are held to max_staleness, and so are renewed in the background
 }
 
 func (w *world) node(c setup) *node {
@@ -136,7 +137,11 @@ func (w *world) node(c setup) *node {
 	if c.mappings == "" {
 		c.mappings = strings.ReplaceAll(shopMappings, "LEVEL", string(c.level)+", "+c.policy)
 	}
-	config, err := schema.Parse("test.yaml", []byte("mappings:"+c.mappings), schema.Overrides{Database: w.url, Redis: w.server.URL})
+	file := "mappings:" + c.mappings
+	if !c.bounded {
+		file = "changes: off\n" + file
+	}
+	config, err := schema.Parse("test.yaml", []byte(file), schema.Overrides{Database: w.url, Redis: w.server.URL})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -160,7 +165,6 @@ func (w *world) node(c setup) *node {
 			t.Fatal(err)
 		}
 		w.exec(strings.Join(statements, ";"))
-		o.Record = epoch.Record{DB: db}
 	}
 	if c.solo {
 		o.Redis = ""

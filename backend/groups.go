@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"slices"
 	"time"
 
@@ -17,11 +18,12 @@ import (
 //
 //   - One for each key, such as one playlist's tracks.
 //   - A wide one, for changes whose key is not known. It is the only one of a
-//     group without columns.
+//     group without columns. It is enlisted, for writers that lack the group.
 //
 // They are entries of the table, so whatever drops that drops them too.
 type group struct {
 	*schema.Group
+	cache    *cache.Cache
 	cached   *cache.Table
 	versions *cache.Source
 
@@ -29,13 +31,26 @@ type group struct {
 }
 
 // wideLife is long, since all keys of a group are reloaded when that version ends.
-const wideLife = 24 * time.Hour
+const wideLife = time.Hour
+
+// wideName also stands for the columns that are read, which decide what a writer may skip.
+func wideName(g *schema.Group) string {
+	reads := fmt.Appendf(nil, "%t %q", g.Reads == nil, slices.Sorted(slices.Values(g.Reads)))
+	return string(appendHashed(nil, cache.Prefix(g.Table.ID())+"w"+database.IndexName(&g.Index)+"\x00", reads))
+}
+
+func wideNames(t *schema.Table) (names []string) {
+	for _, g := range t.Groups {
+		names = append(names, wideName(g))
+	}
+	return names
+}
 
 func (s *Store) addGroups(t *schema.Table, cached *cache.Table) {
 	for _, of := range t.Groups {
-		prefix, columns := cache.Prefix(t.ID()), database.IndexName(&of.Index)
-		g := &group{Group: of, cached: cached, wideName: prefix + "w" + columns, keyPrefix: prefix + "g" + columns + "\x00"}
-		g.versions = s.cache.Source(cached, g.newVersions)
+		keyPrefix := cache.Prefix(t.ID()) + "g" + database.IndexName(&of.Index) + "\x00"
+		g := &group{Group: of, cache: s.cache, cached: cached, wideName: wideName(of), keyPrefix: keyPrefix}
+		g.versions = s.cache.Source(cache.SourceOptions{Table: cached, Load: g.newVersions})
 		s.groups[t.ID()] = append(s.groups[t.ID()], g)
 	}
 }
@@ -43,8 +58,13 @@ func (s *Store) addGroups(t *schema.Table, cached *cache.Table) {
 // newVersions makes them outlast the collections that are loaded under them.
 func (g *group) newVersions(_ context.Context, entries []*cache.Entry) error {
 	for _, e := range entries {
-		if e.Value, e.Life = rand.Text(), 2*g.Table.TTL; e.Name == g.wideName {
-			e.Life += wideLife
+		e.Value, e.Life = rand.Text(), 2*g.Table.TTL
+		if e.Name != g.wideName || e.Unkept {
+			continue
+		}
+		e.Life += wideLife
+		if g.cache.Enlist(e.Name, e.Life+g.Table.StaleFor) != nil {
+			e.Life, e.Unkept = 0, true
 		}
 	}
 	return nil
@@ -91,20 +111,4 @@ func imageOf(t *schema.Table, row schema.Row) changes.Image {
 		image[t.Columns[i].Name] = v
 	}
 	return image
-}
-
-// outdateNewGroups drops the collections whose members old has written without
-// knowing of them. Once the last proxy has reloaded, none of those is left.
-func (s *Store) outdateNewGroups(old *Store) {
-	var names []string
-	for id, groups := range s.groups {
-		for _, g := range groups {
-			if !slices.ContainsFunc(old.groups[id], func(o *group) bool { return o.wideName == g.wideName && slices.Equal(o.Reads, g.Reads) }) {
-				names = append(names, g.wideName)
-			}
-		}
-	}
-	if names != nil {
-		_ = s.cache.Evict(names) // the cache makes up for a failure
-	}
 }

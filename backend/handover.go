@@ -15,7 +15,10 @@ func (s *Store) TakeOver(old *Store, swap func()) {
 	}
 	swap()
 	old.Close()
-	s.outdateNewGroups(old)
+	for c := range old.unknown.Range {
+		s.cache.Adopt(c.(*unknownCommit).fence)
+		s.outwait(c.(*unknownCommit))
+	}
 	s.cache.Inherit(old.cache)
 	for _, tick := range old.timetable.ticks() {
 		s.evictAt(time.UnixMilli(tick), old.timetable.take(tick)...)

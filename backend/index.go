@@ -37,8 +37,9 @@ func addIndexes(indexes map[*schema.Index]*index, s *Store, t *schema.Table) {
 func (s *Store) addTable(t *schema.Table) {
 	s.byID[t.ID()] = t
 	cached := s.cache.Table(t.ID(), cache.TableOptions{
-		Layout: layout(t), StaleFor: t.StaleFor, Strong: t.Consistency == schema.Strong,
-		Eventual: skipsFence(t), Queued: t.Write == schema.Behind,
+		Layout: layout(t), MaxStaleness: t.MaxStaleness, OnlyProxies: t.OnlyProxies,
+		StaleFor: t.StaleFor, Strong: t.Consistency == schema.Strong,
+		Eventual: skipsFence(t), Queued: t.Write == schema.Behind, Dependents: wideNames(t),
 		Unpin: func(pin string) (string, bool) {
 			row, whole := behind.Pin(pin).Over(t, "")
 			return string(row), whole && t.Viewer == "" // a pin does not tell who may see it
@@ -48,15 +49,17 @@ func (s *Store) addTable(t *schema.Table) {
 	if t.Cache {
 		keptIn = cached
 	}
+	// A policy on rows may read other tables, or the clock.
+	basis := cache.Basis{Tables: []*cache.Table{cached}, Opaque: t.Viewer != ""}
 	addIndexes(s.indexes, s, t)
 	s.addGroups(t, cached)
 	for _, si := range t.Indexes() {
 		x := s.indexes[si]
 		x.cached = cached
-		x.rows = s.cache.Source(keptIn, x.loadRows)
-		x.aliases = s.cache.Source(keptIn, x.loadAliases)
-		x.versions = s.cache.Source(cached, x.newVersions)
-		x.uncached = s.cache.Source(nil, x.loadAnySpelling)
+		x.rows = s.cache.Source(cache.SourceOptions{Table: keptIn, Load: x.loadRows, Basis: basis})
+		x.aliases = s.cache.Source(cache.SourceOptions{Table: keptIn, Load: x.loadAliases, Basis: basis})
+		x.versions = s.cache.Source(cache.SourceOptions{Table: cached, Load: x.newVersions})
+		x.uncached = s.cache.Source(cache.SourceOptions{Load: x.loadAnySpelling})
 	}
 }
 
@@ -72,11 +75,16 @@ func layout(t *schema.Table) string {
 	return string(text)
 }
 
-func (x *index) entry(key schema.Row) *cache.Entry {
+// first returns the source of the entry that a client's key leads to first.
+func (x *index) first() *cache.Source {
 	if x.direct {
-		return x.rowEntry(key)
+		return x.rows
 	}
-	return &cache.Entry{Source: x.aliases, Name: x.name(key), Key: key}
+	return x.aliases
+}
+
+func (x *index) entry(key schema.Row) *cache.Entry {
+	return &cache.Entry{Source: x.first(), Name: x.name(key), Key: key}
 }
 
 func (x *index) rowEntry(primary schema.Row) *cache.Entry {

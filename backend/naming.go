@@ -36,7 +36,7 @@ func newNaming(x *schema.Index) naming {
 }
 
 func rowName(table string, primary schema.Row) string {
-	return cache.Prefix(table) + "r" + string(primary)
+	return cache.RowPrefix(table) + string(primary)
 }
 
 func (x *naming) rowName(primary schema.Row) string { return x.rowPrefix + string(primary) }

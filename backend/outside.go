@@ -14,6 +14,9 @@ import (
 func (s *Store) Follow(feed changes.Feed) {
 	meter := s.meter(feed)
 	s.background.Go(func() { changes.Follow(s.closing, meter, s.newFollower().deliver, s.log) })
+	if prover, ok := feed.(changes.Prover); ok {
+		s.background.Go(func() { s.keepVouching(prover) })
+	}
 }
 
 // Deliver invalidates what events outdate, on every proxy.
@@ -31,7 +34,7 @@ func (s *Store) newFollower() *follower { return &follower{store: s, tables: map
 
 // A follower turns events into invalidations. It goes by the catalog and not by
 // the mappings, since it acts for proxies with other files too. Only
-// collections, which every file must have, are taken from its own.
+// collections are taken from its own; the cache's rosters cover the others.
 type follower struct {
 	store  *Store
 	tables map[string][]naming // by ID, the primary index first; empty if rows have no name

@@ -129,7 +129,7 @@ func TestStaleRowOutlastsTheDatabase(t *testing.T) {
 
 func TestSecondInvalidation(t *testing.T) {
 	w := newWorld(t)
-	n := w.node(setup{policy: "invalidate_again_after: 300ms"})
+	n := w.node(setup{policy: "invalidate_again_after: 2s"})
 	n.set("name:1", "B")
 	n.want("name:1", "B")
 	w.exec("UPDATE users SET name = 'C'") // as if that read had come from a lagging replica

@@ -25,19 +25,20 @@ func (s *Store) Peek(key schema.Key, arrived Moment) (schema.Row, bool) {
 	}
 	x := s.indexes[key.Mapping.Index]
 	buf := make([]byte, 0, nameSize)
-	value, ok := s.cache.Peek(x.cached, x.appendName(buf, key.ID), arrived)
+	value, ok := x.first().Peek(x.appendName(buf, key.ID), key.ID, arrived)
 	if !ok || x.direct {
 		return live(x.Table, schema.Row(value)), ok
 	}
 	a := alias(value)
 	if primary := a.primary(); primary != "" {
-		value, ok = s.cache.Peek(x.cached, append(append(buf, x.rowPrefix...), primary...), arrived)
+		name := append(append(buf, x.rowPrefix...), primary...)
+		value, ok = x.primary.rows.Peek(name, name[len(x.rowPrefix):], arrived)
 		return live(x.Table, schema.Row(value)), ok && x.holds(schema.Row(value), a.key())
 	}
 	if x.exact {
 		return "", true
 	}
-	value, ok = s.cache.Peek(x.cached, append(buf, x.versionName...), arrived)
+	value, ok = x.versions.Peek(append(buf, x.versionName...), nil, arrived)
 	return "", ok && value == a.version()
 }
 
@@ -50,7 +51,7 @@ func (s *Store) Stamp(key schema.Key, arrived Moment) (Stamp, bool) {
 	if key.Err != nil || isCollection(key) || !x.direct || x.Table.Expiry != nil { // these depend on more than one entry
 		return Stamp{}, false
 	}
-	return s.cache.Stamp(x.cached, x.appendName(make([]byte, 0, nameSize), key.ID), arrived)
+	return x.rows.Stamp(x.appendName(make([]byte, 0, nameSize), key.ID), arrived)
 }
 
 // Remember keeps the answer to a question, both opaque, while the stamped row is unchanged.
@@ -87,10 +88,12 @@ type route struct {
 }
 
 func (r *route) visit(set *entrySet, e *cache.Entry) *cache.Entry {
+	e = set.add(e)
 	if r.watch != nil {
 		r.watch.watcher.Follow(r.index.cached, e)
+		r.watch.entries = append(r.watch.entries, e)
 	}
-	return set.add(e)
+	return e
 }
 
 // Read returns the keys' rows, asking each tier for all of them at once.

@@ -57,7 +57,7 @@ func TestSecondOfTwoWritersDiesAfterItsCommit(t *testing.T) {
 		second.link.Cut()
 		return nil
 	})
-	finishSecond := second.db.beforeCommit.hold(func() { second.set("name:1", "C") })
+	finishSecond := second.db.beforeCommit.hold(func() { _ = second.try(second.setting("name:1", "C")) })
 	finishFirst() // must leave the second's fence standing
 	reader.want("name:1", "B")
 	finishSecond()
@@ -230,6 +230,33 @@ func TestUnknownCommitStaysFencedUntilItIsOver(t *testing.T) {
 	b.want("visits:1", "1")
 	over.Store(true)
 	b.wantCached("visits:1", "1")
+}
+
+func TestUnknownCommitStaysFencedAcrossAReload(t *testing.T) {
+	inEveryTier(t, func(t *testing.T, w *world, c setup) {
+		c.bounded = false
+		c.mappings = ""
+		old, heir := w.node(c), w.node(c)
+		var over atomic.Bool
+		var asked atomic.Int32
+		old.db.beforeCommit.do(func() error {
+			return &database.UnknownError{Cause: errors.New("no reply"), Over: func(context.Context) bool {
+				asked.Add(1)
+				return over.Load()
+			}}
+		})
+		if err := old.try(old.adding("visits:1", 1)); !errors.Is(err, ErrUnknown) {
+			t.Errorf("err = %v", err)
+		}
+		heir.TakeOver(old.Store, func() {})
+		before := asked.Load()
+		testserver.Eventually(t, "the fence is still extended", func() bool { return asked.Load() > before+1 })
+		heir.want("visits:1", "0")
+		w.exec("UPDATE users SET visits = 1") // the commit lands late
+		heir.want("visits:1", "1")
+		over.Store(true)
+		heir.wantCached("visits:1", "1")
+	})
 }
 
 func TestWriteThenRead(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/epoch"
 	"github.com/throughline/throughline/backend/repair"
 	"github.com/throughline/throughline/internal/batch"
 	"github.com/throughline/throughline/schema"
@@ -32,7 +33,6 @@ type Options struct {
 	Timeout     time.Duration
 	Log         *slog.Logger
 	Repairs     *repair.Tables // nil if they are not installed
-	Record      cache.Record   // nil if it is not installed
 	Passive     bool           // leave sweeping and flushing to the proxies
 	WriteBehind schema.WriteBehind
 }
@@ -63,6 +63,7 @@ type Store struct {
 	cursors    *lru.Cache[uint64, place]
 	timetable  timetable
 	examiner   examiner
+	unknown    sync.Map // the *unknownCommits that are not over
 
 	closing    context.Context
 	stop       context.CancelFunc
@@ -80,7 +81,10 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 			queued = append(queued, t.ID())
 		}
 	}
-	c, err := cache.Open(cache.Options{Redis: o.Redis, Database: db.ID(), LocalBytes: o.LocalCache, Record: o.Record, Queued: queued, Log: log})
+	c, err := cache.Open(cache.Options{
+		Redis: o.Redis, Database: db.ID(), LocalBytes: o.LocalCache, Record: &epoch.Record{DB: db}, Queued: queued, Log: log,
+		DatabaseAway: func(ctx context.Context) bool { return database.Away(ctx, db) },
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -103,6 +107,9 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 		if m.Collection != nil {
 			store.addCollection(m)
 		}
+	}
+	if !o.Passive {
+		c.OpenRosters(keysOf(store.byID))
 	}
 	if err := store.startFlushing(); err != nil {
 		c.Close()
@@ -157,7 +164,7 @@ func (s *Store) Evict(keys []schema.Key) error {
 			names[r.index.rowName(r.primary)] = true
 		}
 	}
-	if err := s.cache.Evict(keysOf(names)); err != nil && anyNeedsFence(keys) {
+	if err := s.cache.Evict(keysOf(names)); err != nil && (anyNeedsFence(keys) || !s.covered(err)) {
 		return classify(err)
 	}
 	return nil
@@ -200,6 +207,7 @@ type Explanation struct {
 	SQL  string
 	Tier string // local, redis or database
 	Age  time.Duration
+	Staleness
 }
 
 // Explain loads nothing.
@@ -216,7 +224,7 @@ func (s *Store) Explain(key schema.Key) Explanation {
 			tier, age = s.cache.Locate(x.rowEntry(primary))
 		}
 	}
-	return Explanation{SQL: s.db.LoadSQL(x.Index), Tier: tier.String(), Age: age}
+	return Explanation{SQL: s.db.LoadSQL(x.Index), Tier: tier.String(), Age: age, Staleness: stalenessOf(x.rows)}
 }
 
 // Stats are counts since the start.

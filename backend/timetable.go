@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	evictionTick = 100 * time.Millisecond
+	evictionTick = 10 * time.Millisecond
 	// maxEvictions bounds the entries that wait; past it, whole tables do.
 	maxEvictions = 1_000_000
 )
@@ -23,9 +23,10 @@ type timetable struct {
 	count  int
 }
 
-// evictAt drops entries from every cache at about this time, if this proxy lives until then.
+// evictAt drops entries from every cache within a tick after this time, if this
+// proxy lives until then.
 func (s *Store) evictAt(at time.Time, names ...string) {
-	at = at.Truncate(evictionTick)
+	at = at.Add(evictionTick - 1).Truncate(evictionTick)
 	tt, tick := &s.timetable, at.UnixMilli()
 	tt.mu.Lock()
 	defer tt.mu.Unlock()

@@ -16,6 +16,7 @@ type Watch struct {
 	Result
 
 	watcher *cache.Watcher
+	entries []*cache.Entry // that were read for it
 	timer   atomic.Pointer[time.Timer]
 	changed atomic.Bool
 	tell    func()
@@ -35,18 +36,22 @@ func (s *Store) Watch(keys []schema.Key) []*Watch {
 }
 
 // Track reads keys for a client's own cache. It calls outdated with a key's index
-// once that copy must go: after a change, at the row's expiry, or after the
-// table's ttl. It may do so before it returns, or from any goroutine, where
+// once that copy must go: after a change, at the row's expiry, after the table's
+// ttl, or when it cannot be confirmed within max_staleness. It may do so before it returns, or from any goroutine, where
 // outdated must not block.
 func (s *Store) Track(keys []schema.Key, outdated func(i int)) []*Watch {
 	watches := s.watch(keys, outdated)
 	deaf := s.cache.Deaf()
 	for _, w := range watches {
 		if life := s.lifeOfCopy(w); deaf || life <= 0 {
-			w.end()
+			w.watcher.Outdate()
 		} else if !w.changed.Load() {
-			w.timer.Store(time.AfterFunc(life, w.end))
+			w.timer.Store(time.AfterFunc(life, w.watcher.Outdate))
+			for _, e := range w.entries {
+				w.watcher.Hold(e)
+			}
 		}
+		w.entries = nil
 	}
 	return watches
 }
@@ -88,13 +93,6 @@ func (w *Watch) notice() {
 	w.changed.Store(true)
 	w.Stop()
 	w.tell()
-}
-
-// end acts as a notice would, unless there has been one.
-func (w *Watch) end() {
-	if w.watcher.Stop() {
-		w.notice()
-	}
 }
 
 // Stop ends the watch.

@@ -210,7 +210,7 @@ func TestSplitWritesShareOneDeadline(t *testing.T) {
 
 func TestCascadeIntoAStrongTableNeedsRedis(t *testing.T) {
 	w := newWorld(t)
-	n := w.node(setup{mappings: `
+	n := w.node(setup{record: true, mappings: `
   - {key: "name:{id}", table: users, value: name, on_delete: row}
   - {key: "order:{id}", table: orders, value: user_id, consistency: strong}`})
 	n.link.Cut()

@@ -48,9 +48,16 @@ groups:
       - alert: ThroughlineFeedNotFollowed
         expr: max by (job, feed) (throughline_feed_following) == 0
         for: 1m
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations:
           summary: "No proxy of {{ $labels.job }} follows the feed"
+
+      - alert: ThroughlineTableNotVouched
+        expr: max by (job, table) (throughline_table_vouched) == 0 and on (job) max by (job) (throughline_feed_following{feed="changes"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The feed of {{ $labels.job }} does not vouch for {{ $labels.table }}"
 
       - alert: ThroughlineFeedFailing
         expr: increase(throughline_feed_failures_total[5m]) > 10

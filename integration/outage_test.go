@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -59,6 +60,7 @@ func TestRedisOutage(t *testing.T) {
 			admin := redis.NewClient(&redis.Options{Addr: server.Addr})
 			defer admin.Close()
 			link, redisURL := through(t, server.URL)
+			harness.Install(t, db.URL, redisURL, outageMapping)
 			writer := harness.Serve(t, db.URL, redisURL, outageMapping).Client()
 			reader := harness.Serve(t, db.URL, redisURL, outageMapping).Client()
 			awaitCached(t, writer, "fresh:1", "1")
@@ -92,11 +94,56 @@ func TestRedisOutage(t *testing.T) {
 	}
 }
 
+func TestAProxyThatIsCutOffPromisesNothingFalse(t *testing.T) {
+	const mapping = `
+changes: off
+mappings:
+  - {key: "fresh:{id}", table: fresh, value: n, on_delete: evict}`
+	for _, command := range []string{"SET fresh:1 2", "DEL fresh:1", "CACHE EVICT fresh:1"} {
+		t.Run(command, func(t *testing.T) {
+			t.Parallel()
+			db, server := harness.Postgres(t, outageTables), testserver.StartRedis(t)
+			link, cutURL := through(t, server.URL)
+			reader, proxy := harness.Serve(t, db.URL, server.URL, mapping).Client(), harness.Serve(t, db.URL, cutURL, mapping)
+			c := proxy.Client()
+			awaitCached(t, reader, "fresh:1", "1")
+			link.Cut()
+			harness.Contains(t, c.Reply(command), "(error) TRYAGAIN ", "throughline install")
+			db.Expect("SELECT n FROM fresh WHERE id = 1", "1")
+
+			harness.Install(t, db.URL, server.URL, mapping)
+			db.Run("UPDATE fresh SET n = 2")
+			testserver.Eventually(t, "it works", func() bool { return !strings.HasPrefix(c.Reply(command), "(error)") })
+			proxy.Kill()
+			reader.Expect("GET fresh:1", "2")
+		})
+	}
+}
+
+func TestPlainSQLIsSeenWithNothingSetUp(t *testing.T) {
+	t.Parallel()
+	onEachStack(t, func(t *testing.T, db *harness.Database, p *harness.Proxy) {
+		t.Parallel()
+		c := p.Client()
+		awaitCached(t, c, "user:1:name", "Ada")
+		for range 100 { // until the reply itself is remembered
+			c.Expect("GET user:1:name", "Ada")
+		}
+		harness.Contains(t, c.Reply("CACHE EXPLAIN user:1"), "vouched_by:nothing", "max_staleness_ms:2000")
+		db.Run("UPDATE users SET name = 'Grace'")
+		time.Sleep(2 * time.Second)
+		c.Expect("GET user:1:name", "Grace")
+	})
+}
+
 func TestRedisAbsentAtStart(t *testing.T) {
 	t.Parallel()
 	db, server := harness.Postgres(t, outageTables), testserver.StartRedis(t)
 	server.Kill()
 	c := harness.Serve(t, db.URL, server.URL, outageMapping).Client()
+	expectPrefix(t, c, "INCR fresh:1", "TRYAGAIN")
+	harness.Install(t, db.URL, server.URL, outageMapping)
+	c = harness.Serve(t, db.URL, server.URL, outageMapping).Client()
 	c.Expect("INCR fresh:1", "2")
 	c.Expect("GET fresh:1", "2")
 	expectPrefix(t, c, "INCR strong:1", "TRYAGAIN")
@@ -111,7 +158,7 @@ func TestRedisLostBetweenCommitAndInvalidation(t *testing.T) {
 	dbLink, dbURL := through(t, db.URL)
 	redisLink, redisURL := through(t, testserver.StartRedis(t).URL)
 	c := harness.Serve(t, dbURL, redisURL, outageMapping).Client()
-	for table, want := range map[string]string{"fresh": "2", "strong": "(error) UNKNOWN "} {
+	for _, table := range []string{"fresh", "strong"} {
 		awaitCached(t, c, table+":1", "1")
 		held, release := dbLink.HoldReplyTo("COMMIT\x00")
 		reply := make(chan string)
@@ -119,8 +166,8 @@ func TestRedisLostBetweenCommitAndInvalidation(t *testing.T) {
 		<-held
 		redisLink.Cut()
 		release()
-		if got := <-reply; !strings.HasPrefix(got, want) {
-			t.Errorf("%s: INCR = %q, want %q", table, got, want)
+		if got := <-reply; !strings.HasPrefix(got, "(error) UNKNOWN ") {
+			t.Errorf("%s: INCR = %q, want UNKNOWN", table, got)
 		}
 		c.Expect("GET "+table+":1", "2")
 		redisLink.Restore()

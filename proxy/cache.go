@@ -38,8 +38,10 @@ func cacheExplain(c *call) error {
 		return key.Err
 	}
 	e := c.conn.store.Explain(key)
-	c.Map(5)
+	c.Map(7)
 	c.Strings("mapping", key.Mapping.Pattern, "table", key.Mapping.Table.ID(), "sql", e.SQL, "tier", e.Tier, "age_ms")
 	c.Int(e.Age.Milliseconds())
+	c.Strings("vouched_by", string(e.Voucher), "max_staleness_ms")
+	c.Int(e.Bound.Milliseconds())
 	return nil
 }

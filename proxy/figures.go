@@ -160,7 +160,20 @@ var Figures = slices.Concat(ServerFigures, []Figure{
 			return samples
 		},
 	},
+	perTable("table_vouched", "1 while a feed vouches for the table, so that its rows live for ttl.",
+		func(t backend.TableStaleness) int { return oneIf(t.Voucher == backend.Feed) }),
+	perTable("table_max_staleness_seconds", "The table's bound on changes made past the proxies.",
+		func(t backend.TableStaleness) float64 { return t.Bound.Seconds() }),
 })
+
+func perTable[N numeric](name, help string, value func(backend.TableStaleness) N) Figure {
+	return Figure{Name: name, Help: help, Labels: []string{"table"}, Read: func(r *Reading) (samples []Sample) {
+		for _, t := range r.Tables() {
+			samples = append(samples, sampleOf(value(t), t.Table))
+		}
+		return samples
+	}}
+}
 
 // ServerFigures are those whose number does not grow with the mappings.
 var ServerFigures = []Figure{
@@ -193,6 +206,7 @@ var ServerFigures = []Figure{
 	figure("local_hits_total", "Cache entries found in this process.", func(r *Reading) uint64 { return r.stats().LocalHits }),
 	figure("redis_hits_total", "Cache entries found in Redis.", func(r *Reading) uint64 { return r.stats().RedisHits }),
 	figure("misses_total", "Cache entries found in neither.", func(r *Reading) uint64 { return r.stats().Misses }),
+	figure("entries_renewed_total", "Cache entries loaded again with no reader waiting.", func(r *Reading) uint64 { return r.stats().Reloads }),
 
 	figure("database_queries_total", "Queries that loaded rows.", func(r *Reading) uint64 { return r.stats().Queries }).inInfo("Throughline", "queries"),
 	figure("database_writes_total", "Writes committed or queued.", func(r *Reading) uint64 { return r.stats().Writes }).inInfo("Throughline", "writes"),

@@ -12,6 +12,7 @@ import (
 type Reading struct {
 	Health   func() backend.Health
 	Mappings func() []MappingStats
+	Tables   func() []backend.TableStaleness
 	Outdated bool // the last reload was refused
 
 	server  *Server
@@ -26,6 +27,7 @@ func (s *Server) readingOf(e *edition) *Reading {
 	return &Reading{
 		Health:   sync.OnceValue(e.store.Health),
 		Mappings: sync.OnceValue(e.mappingStats),
+		Tables:   sync.OnceValue(e.store.Staleness),
 		Outdated: e.outdated.Load(),
 		server:   s, edition: e, stats: sync.OnceValue(e.store.Stats),
 	}

@@ -82,7 +82,9 @@ func (t *tracker) read(names []string, keys []schema.Key) []backend.Result {
 		fresh[i] = t.remember(name)
 	}
 	if !slices.ContainsFunc(fresh, func(held *clientCopy) bool { return held != nil }) {
-		return store.Read(keys)
+		rows := store.Read(keys)
+		t.compare(names, rows)
+		return rows
 	}
 	rows := make([]backend.Result, len(keys))
 	for i, w := range store.Track(keys, func(i int) { t.outdated(names[i], fresh[i]) }) {
@@ -98,7 +100,22 @@ func (t *tracker) read(names []string, keys []schema.Key) []backend.Result {
 			w.Stop()
 		}
 	}
+	t.compare(names, rows)
 	return rows
+}
+
+// compare invalidates the keys that read otherwise than their watch did. Plain SQL
+// may change a row back, and the watch would then find nothing wrong.
+func (t *tracker) compare(names []string, rows []backend.Result) {
+	for i, name := range names {
+		t.mu.Lock()
+		held, ok := t.copies.Peek(name)
+		t.mu.Unlock()
+		if ok && held.watch != nil && rows[i].Err == nil && held.watch.Row != rows[i].Row {
+			held.stop()
+			t.outdated(name, held)
+		}
+	}
 }
 
 // remember returns nil unless name needs a new watch.

@@ -7,10 +7,12 @@
 // fence would have removed (read.go). A local copy is served only while this
 // process is known to have seen every notice (notices.go), and writers wait
 // that long. The epoch record keeps that true across failovers and partitions
-// (record.go). docs/consistency.md has the argument.
+// (record.go). Changes that pass the proxies are seen within a bound
+// (staleness.go). docs/consistency.md has the argument.
 package cache
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"log/slog"
@@ -50,9 +52,11 @@ type Options struct {
 	Redis      string // a URL, or empty for a single node
 	Database   string // what the database says of itself
 	LocalBytes int64
-	Record     Record   // nil if none is installed
+	Record     Record   // nil stands for one that is never installed
 	Queued     []string // the tables whose entries may be pinned
-	Log        *slog.Logger
+	// DatabaseAway probes the database, and reports whether it is out of reach.
+	DatabaseAway func(context.Context) bool
+	Log          *slog.Logger
 }
 
 // A Cache is safe for concurrent use.
@@ -62,9 +66,14 @@ type Cache struct {
 	tables   sync.Map  // by name
 	watchers *watchers // apart, so that a Watcher keeps no closed Cache in memory
 	later    later
+	outage   outage
+	useCount atomic.Int64
 
-	evictions         batch.Queue[*eviction]
-	redisHits, misses atomic.Uint64
+	closing context.Context
+	stop    context.CancelFunc
+
+	evictions                  batch.Queue[*eviction]
+	redisHits, misses, reloads atomic.Uint64
 }
 
 // shared is the state that all proxies have in common: Redis, or this process's
@@ -83,9 +92,9 @@ type shared interface {
 	fetch(entries []*Entry)
 	// lease sets each entry's state, taking the fill lease of those that are empty.
 	lease(t *Table, entries []*Entry)
-	// generation is empty if nothing of t can be stored on the shard.
-	generation(t *Table, place int) string
-	// claim returns the stale entries that this proxy is to reload.
+	// codec is the zero one if nothing of t can be stored on the shard.
+	codec(t *Table, place int) codec
+	// claim returns the stored entries that this proxy is to reload.
 	claim(entries []*Entry) []*Entry
 	// fill stores leased or claimed entries, and gives up the leases of failed ones.
 	fill(entries []*Entry)
@@ -96,6 +105,8 @@ type shared interface {
 	// invalidate, with owe, makes up for a failure before anything is cached again.
 	invalidate(f *Fence, owe bool) (intact bool, err error)
 	invalidateAll() error
+	enlist(name string, life time.Duration) error
+	vouch(tables []string, asOf instant) error
 
 	// reachable waits out a reconnection that may only be a hiccup.
 	reachable() bool
@@ -105,12 +116,16 @@ type shared interface {
 
 // Open returns a Cache. Redis need not be up.
 func Open(o Options) (*Cache, error) {
-	c := &Cache{local: newLocal(o.LocalBytes), shared: newSolo()}
+	c := &Cache{local: newLocal(o.LocalBytes)}
+	c.shared = newSolo(c)
+	c.closing, c.stop = context.WithCancel(context.Background())
+	c.outage = outage{ctx: c.closing, away: o.DatabaseAway}
 	c.watchers = &watchers{byName: map[string]map[*Watcher]struct{}{}}
 	c.evictions = batch.Queue[*eviction]{Run: c.evict, MaxSize: maxBatch, Patience: time.Millisecond, Lanes: 4}
 	if o.Redis != "" {
 		t, err := openTier(o, c)
 		if err != nil {
+			c.stop()
 			return nil, err
 		}
 		c.shared = t
@@ -120,6 +135,7 @@ func Open(o Options) (*Cache, error) {
 
 // Close disconnects from Redis.
 func (c *Cache) Close() {
+	c.stop()
 	c.sendLater()
 	c.shared.close()
 }
@@ -154,25 +170,35 @@ type Table struct {
 	name  string
 	shape string
 	// generation is what local copies must match. Redis has one of its own.
-	generation atomic.Uint64
+	generation   atomic.Uint64
+	vouchedUntil atomic.Int64 // an instant
 }
 
 // TableOptions say how a table's entries are kept.
 type TableOptions struct {
 	// Layout stands for whatever decides how its values are read. Proxies share
 	// stored values only where it is the same.
-	Layout   string
+	Layout string
+	// MaxStaleness is how long a copy is served after it was last known to be right.
+	MaxStaleness time.Duration
+	OnlyProxies  bool // nothing else writes it, so its copies are always right
+
 	StaleFor time.Duration // how long an entry is served past its life
 	Strong   bool          // it is served only under a lease on the epoch record
 	Eventual bool          // its writers use InvalidateSoon
 	Queued   bool          // its entries may be pinned
+	// Dependents are the enlisted entries that this proxy's own writes outdate.
+	Dependents []string
 	// Unpin returns the value that a pin stands for, unless the database must add to it.
 	Unpin func(pin string) (value string, whole bool)
 }
 
 // Table declares a table.
 func (c *Cache) Table(name string, o TableOptions) *Table {
-	t := &Table{TableOptions: o, name: name, shape: digest(o.Layout)}
+	t := &Table{TableOptions: o, name: name, shape: digest(valueFormat + o.Layout)}
+	if o.OnlyProxies {
+		t.vouchedUntil.Store(int64(forever))
+	}
 	c.tables.Store(name, t)
 	return t
 }
@@ -203,6 +229,7 @@ func (c *Cache) dropAll() {
 // Stats are counts since the start.
 type Stats struct {
 	LocalHits, RedisHits, Misses uint64
+	Reloads                      uint64 // entries that were loaded again with no reader waiting
 	LocalBytes                   int64
 	Redis                        Status
 }
@@ -211,7 +238,7 @@ type Stats struct {
 func (c *Cache) Stats() Stats {
 	hits, bytes := c.local.stats()
 	return Stats{
-		LocalHits: hits, RedisHits: c.redisHits.Load(), Misses: c.misses.Load(),
+		LocalHits: hits, RedisHits: c.redisHits.Load(), Misses: c.misses.Load(), Reloads: c.reloads.Load(),
 		LocalBytes: bytes, Redis: c.shared.status(),
 	}
 }

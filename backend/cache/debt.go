@@ -68,11 +68,15 @@ func (r *remote) pay(s *session) (err error) {
 		err = r.raiseEpoch(s)
 	}
 	names := slices.Collect(maps.Keys(d.names))
+	var o outcome
 	for err == nil && len(names) > 0 {
 		part := names[:min(len(names), maxBatch)]
-		if _, err = r.invalidateOn(s, &Fence{}, part); err == nil {
+		if err = r.invalidateOn(s, &Fence{}, part, &o); err == nil {
 			names = names[len(part):]
 		}
+	}
+	if strangers := missing([][]string{o.strangers}, nil); len(strangers) > 0 {
+		r.tier.running.Go(func() { _ = r.tier.invalidateStrangers(strangers, true) }) // they may be on other shards
 	}
 	r.mu.Lock()
 	if err != nil {

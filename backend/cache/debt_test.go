@@ -19,10 +19,10 @@ func TestADebtEmptiesTheCacheOnlyPastItsBound(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	source := c.Source(c.Table("t", TableOptions{}), func(_ context.Context, entries []*Entry) error {
+	source := c.Source(SourceOptions{Table: c.Table("t", TableOptions{}), Load: func(_ context.Context, entries []*Entry) error {
 		entries[0].Life = time.Hour
 		return nil
-	})
+	}})
 	names := make([]string, maxOwed+1)
 	for i := range names {
 		names[i] = Prefix("t") + strconv.Itoa(i)

@@ -4,12 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
-	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -48,47 +45,13 @@ func (r *remote) raiseEpoch(s *session) error {
 	return raiseScript.Run(s.ctx, s.client, []string{r.epochKey()}, r.noticeChannel(), r.notice("", nil)).Err()
 }
 
-// timesLen is the size of a stored value's time of loading and life, in milliseconds.
-const timesLen = 16
-
-// encode returns what to store for e, and for how many milliseconds.
-func encode(generation string, e *Entry) (string, int64) {
-	t := e.Source.table
-	header := valueHeader(generation, t)
-	times := binary.BigEndian.AppendUint64(make([]byte, 0, timesLen), uint64(e.loaded.UnixMilli()))
-	times = binary.BigEndian.AppendUint64(times, uint64(e.Life.Milliseconds()))
-	return header + string(times) + e.Value, (e.Life + t.StaleFor).Milliseconds()
-}
-
-// pinLife bounds the local copy of a pinned row, which notices normally end first.
-const pinLife = time.Second
-
-// decode answers e if stored is a pin, or a value with this header.
-func decode(stored, header string, e *Entry) {
-	if e.Stored, e.Pin = stored, pinIn(stored); e.Pin != "" {
-		if value, whole := e.Source.table.Unpin(e.Pin); whole {
-			e.Value, e.Life, e.loaded, e.state = value, pinLife, time.Now(), found
-		}
-		return
-	}
-	rest, ok := strings.CutPrefix(stored, header)
-	if !ok || header == "" || len(rest) < timesLen {
-		return
-	}
-	times := []byte(rest[:timesLen])
-	e.loaded = time.UnixMilli(int64(binary.BigEndian.Uint64(times)))
-	e.Life = time.Duration(binary.BigEndian.Uint64(times[8:])) * time.Millisecond
-	e.Value, e.state = rest[timesLen:], found
-}
-
-func valueHeader(generation string, t *Table) string { return "V" + generation + t.shape }
-
 // fetch needs no script: MGET reads the entries and their generations atomically.
 func (h *shard) fetch(entries []*Entry) {
 	var tables []*Table
 	keys := make([]string, 0, len(entries)+2)
 	for _, e := range entries {
 		keys = append(keys, h.key(e.Name))
+		e.anyAgeUntil = e.Source.anyAgeUntil()
 		if !slices.Contains(tables, e.Source.table) {
 			tables = append(tables, e.Source.table)
 		}
@@ -99,12 +62,15 @@ func (h *shard) fetch(entries []*Entry) {
 	keys = append(keys, h.epochKey())
 
 	var stored []string
+	var clock *redisClock
 	call, asked := h.try, now()
 	if slices.ContainsFunc(tables, func(t *Table) bool { return t.Queued }) {
 		call = h.insist // the database is no substitute for a pin
 	}
 	if asked >= h.view.excused || call(func(s *session) (err error) {
-		stored, err = mget(s, keys)
+		if clock, err = s.readClock(); err == nil {
+			stored, err = mget(s, keys)
+		}
 		return err
 	}) != nil {
 		for _, e := range entries {
@@ -114,13 +80,13 @@ func (h *shard) fetch(entries []*Entry) {
 	}
 	epoch := stored[len(stored)-1]
 	for i, t := range tables {
-		var header string // without a generation only pins count
+		var c codec // without a generation only pins count
 		if generation, ok := strings.CutPrefix(stored[len(entries)+i], "G"+epoch); ok && epoch != "" && asked < h.servesUntil(t) {
-			header = valueHeader(generation, t)
+			c = newCodec(generation, t, clock)
 		}
 		for j, e := range entries {
 			if e.Source.table == t {
-				decode(stored[j], header, e)
+				c.decode(stored[j], e)
 			}
 		}
 	}
@@ -138,39 +104,46 @@ func mget(s *session, keys []string) ([]string, error) {
 	return cmd.Result()
 }
 
-func (h *shard) lease(t *Table, entries []*Entry) string {
+func (h *shard) lease(t *Table, entries []*Entry) codec {
 	token := newToken()
 	keys := h.appendKeys([]string{h.epochKey(), h.key(t.name)}, namesOf(entries))
 	var reply []string
+	var clock *redisClock
 	for _, e := range entries {
+		e.anyAgeUntil = e.Source.anyAgeUntil()
 		if e.Pin == "" {
 			e.Stored = "" // it was no value, and must not pass for the one that is loaded now
 		}
 	}
 	if now() >= h.servesUntil(t) {
-		return ""
+		return codec{}
 	}
 	if err := h.try(func(s *session) (err error) {
-		reply, err = leaseScript.Run(s.ctx, s.client, keys, token, t.shape, fillLife.Milliseconds()).StringSlice()
+		if clock, err = s.readClock(); err == nil {
+			reply, err = leaseScript.Run(s.ctx, s.client, keys, token, t.shape, fillLife.Milliseconds()).StringSlice()
+		}
 		return err
 	}); err != nil || len(reply) == 0 {
-		return ""
+		return codec{}
 	}
 	generation, states, values := reply[0], reply[1], reply[2:]
-	header, lease := valueHeader(generation, t), "L"+generation+token
+	c, lease := newCodec(generation, t, clock), "L"+generation+token
 	for i, e := range entries {
 		e.Stored, e.Pin = "", ""
 		switch states[i] {
 		case 'V':
-			decode(values[0], header, e)
+			c.decode(values[0], e)
 			values = values[1:]
+			if e.state == overdue {
+				e.state = leased // the value serves as the lease, and stays for an outage
+			}
 		case 'L':
 			e.state = awaited
 		case '+':
 			e.state, e.Stored = leased, lease
 		}
 	}
-	return generation
+	return c
 }
 
 func (h *shard) claim(entries []*Entry) (mine []*Entry) {
@@ -179,7 +152,7 @@ func (h *shard) claim(entries []*Entry) (mine []*Entry) {
 	}
 	keys := make([]string, len(entries))
 	for i, e := range entries {
-		keys[i] = fmt.Sprint(h.prefix, "reload:", e.loaded.UnixMilli(), ":", e.Name)
+		keys[i] = h.prefix + "reload:" + hex.EncodeToString([]byte(e.Stored[timesAt:][:timeLen])) + e.Name
 	}
 	// If this fails the next read tries again.
 	_ = h.try(func(s *session) error {
@@ -194,45 +167,68 @@ func (h *shard) claim(entries []*Entry) (mine []*Entry) {
 	return mine
 }
 
+// fill publishes a notice for the values that it finds changed.
 func (h *shard) fill(entries []*Entry) {
-	args := make([]any, 0, 3*len(entries))
-	for _, e := range entries {
-		standing, life := e.Stored, int64(0)
-		if e.Stored = ""; e.Err == nil {
-			e.Stored, life = encode(standing[1:][:tokenLen], e) // leases and values both begin with their generation
-		}
-		args = append(args, standing, e.Stored, life)
-	}
 	// If this fails the leases expire, and the readers have their answers.
 	_ = h.try(func(s *session) error {
-		return fillScript.Run(s.ctx, s.client, h.appendKeys(nil, namesOf(entries)), args...).Err()
+		clock, err := s.readClock()
+		if err != nil {
+			return err
+		}
+		var names, changed []string
+		args := append(make([]any, 0, 2+3*len(entries)), h.noticeChannel(), "")
+		for _, e := range entries {
+			standing, life := e.Stored, int64(0)
+			replaces := standing[0] == 'V'
+			switch e.Stored = ""; {
+			case e.Err == nil:
+				generation := standing[1:][:tokenLen] // leases and values both begin with it
+				e.Stored, life = newCodec(generation, e.Source.table, clock).encode(e)
+			case replaces:
+				continue
+			}
+			if replaces && standing[valueAt:] != e.Value {
+				changed = append(changed, e.Name)
+			}
+			names = append(names, e.Name)
+			args = append(args, standing, e.Stored, life)
+		}
+		if names == nil {
+			return nil
+		}
+		if changed != nil {
+			args[1] = h.notice("", changed)
+		}
+		return fillScript.Run(s.ctx, s.client, h.appendKeys(nil, names), args...).Err()
 	})
 }
 
-func (h *shard) fence(f *Fence, all []string) error {
-	var first string
+// fence returns the strangers on the rosters of the names' tables.
+func (h *shard) fence(f *Fence, all []string) (strangers []string, err error) {
 	pinned := false
 	for names := range slices.Chunk(all, maxBatch) {
-		keys := h.appendKeys([]string{h.epochKey(), h.registryKey()}, names)
+		tables := tablesOfRows(names)
+		keys := h.appendRosterKeys(h.appendKeys([]string{h.epochKey(), h.registryKey()}, names), tables)
 		if err := h.insist(func(s *session) error {
 			return h.announce(func(receipt string) ([]string, error) {
 				// A repeated call must not make the same epoch again, hence the new token.
 				reply, err := fenceScript.Run(s.ctx, s.client, keys, f.token, fenceLife.Milliseconds(), newToken(),
-					h.noticeChannel(), h.notice(receipt, names), h.id, f.overPins).StringSlice()
+					h.noticeChannel(), h.notice(receipt, names), h.id, f.overPins, len(tables)).StringSlice()
 				if pinned = err == nil && len(reply) == 0; err != nil || pinned {
 					return nil, err
 				}
-				first = cmp.Or(first, reply[0])
-				return reply[1:], nil
+				f.epochs[h.number] = cmp.Or(f.epochs[h.number], reply[0])
+				found, holders := h.readRosters(tables, reply[1:])
+				strangers = append(strangers, found...)
+				return holders, nil
 			})
 		}); err != nil {
-			return err
+			return tablesOfRows(all), err
 		} else if pinned {
-			return ErrPinned
+			return nil, ErrPinned
 		}
 	}
-	f.epochs[h.number] = first
-	return nil
+	return strangers, nil
 }
 
 func (h *shard) extend(f *Fence, all []string) {
@@ -244,26 +240,28 @@ func (h *shard) extend(f *Fence, all []string) {
 	}
 }
 
-func (h *shard) invalidate(f *Fence, all []string) (bool, error) {
-	intact := true
-	for names := range slices.Chunk(all, maxBatch) {
-		if err := h.insist(func(s *session) error {
-			stood, err := h.invalidateOn(s, f, names)
-			intact = intact && stood
-			return err
-		}); err != nil {
-			return false, err
-		}
-	}
-	return intact, nil
+// An outcome is what invalidating has found.
+type outcome struct {
+	broken    bool // the fence did not stand throughout
+	strangers []string
 }
 
-func (r *remote) invalidateOn(s *session, f *Fence, names []string) (intact bool, err error) {
+func (h *shard) invalidate(f *Fence, all []string) (o outcome, err error) {
+	for names := range slices.Chunk(all, maxBatch) {
+		if err := h.insist(func(s *session) error { return h.invalidateOn(s, f, names, &o) }); err != nil {
+			return outcome{broken: true, strangers: tablesOfRows(all)}, err
+		}
+	}
+	return o, nil
+}
+
+func (r *remote) invalidateOn(s *session, f *Fence, names []string, o *outcome) error {
 	var epoch string
 	if f.epochs != nil {
 		epoch = f.epochs[r.number]
 	}
-	args := []any{f.token, epoch, r.noticeChannel(), r.notice("", names)}
+	tables := tablesOfRows(names)
+	args := []any{f.token, epoch, r.noticeChannel(), r.notice("", names), len(tables)}
 	for _, name := range names {
 		e, ok := f.fresh[name]
 		if !ok {
@@ -271,5 +269,13 @@ func (r *remote) invalidateOn(s *session, f *Fence, names []string) (intact bool
 		}
 		args = append(args, e.stored, e.life)
 	}
-	return invalidateScript.Run(s.ctx, s.client, r.appendKeys([]string{r.epochKey()}, names), args...).Bool()
+	keys := r.appendRosterKeys(r.appendKeys([]string{r.epochKey()}, names), tables)
+	reply, err := invalidateScript.Run(s.ctx, s.client, keys, args...).StringSlice()
+	if err != nil {
+		return err
+	}
+	strangers, _ := r.readRosters(tables, reply[1:])
+	o.broken = o.broken || reply[0] != "1"
+	o.strangers = append(o.strangers, strangers...)
+	return nil
 }

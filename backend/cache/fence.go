@@ -39,7 +39,7 @@ func (c *Cache) Raise(names []string, queued bool) (*Fence, error) {
 	f := &Fence{cache: c, names: names, token: newToken(), raised: now(), allowed: math.MaxInt64, overPins: queued}
 	err := c.shared.fence(f)
 	// Only now: a read that asked Redis before the fence holds an older ticket.
-	c.drop(names)
+	c.drop(f.names)
 	return f, err
 }
 
@@ -67,15 +67,17 @@ func (f *Fence) Refresh(entries []*Entry) {
 		table *Table
 		place int
 	}
-	generations, shared := map[onShard]string{}, f.cache.shared
+	codecs := map[onShard]codec{}
 	f.fresh = map[string]replacement{}
 	for _, e := range entries {
 		at := onShard{e.Source.table, f.cache.place([]byte(e.Name))}
-		if _, asked := generations[at]; !asked {
-			generations[at] = shared.generation(at.table, at.place)
+		c, asked := codecs[at]
+		if !asked {
+			c = f.cache.shared.codec(at.table, at.place)
+			codecs[at] = c
 		}
-		e.loaded = time.Now()
-		if stored, life := encode(generations[at], e); generations[at] != "" && life > 0 {
+		if e.loaded = now(); c.header != "" && e.Life >= time.Millisecond {
+			stored, life := c.encode(e)
 			f.fresh[e.Name] = replacement{stored, life}
 		}
 	}

@@ -22,18 +22,17 @@ func TestNoCopyIsServedOnceAFenceIsRaised(t *testing.T) {
 		}
 		t.Cleanup(c.Close)
 		table := c.Table("t", TableOptions{})
-		source := c.Source(table, func(_ context.Context, entries []*Entry) error {
+		source := c.Source(SourceOptions{Table: table, Load: func(_ context.Context, entries []*Entry) error {
 			entries[0].Life = time.Hour
 			return nil
-		})
+		}})
 		read = func() {
 			c.Read([]*Entry{{Source: source, Name: name}}, time.Now().Add(time.Minute))
 			c.CatchUp()
 		}
 		return c, read, func() bool {
 			at, until := now(), c.shared.leasedUntil(table, 0)
-			_, ok, _ := c.local.get(table, []byte(name), at, false)
-			return ok && at < until
+			return has(source, name, at) && at < until
 		}
 	}
 	writer, _, _ := open(redis.Addr)
@@ -72,7 +71,7 @@ func TestLoneWriterFindsNoHolder(t *testing.T) {
 	holders := func() []string {
 		c.CatchUp()
 		reply, err := fenceScript.Run(t.Context(), r.current.Load().client, []string{r.epochKey(), r.registryKey(), r.key("row")},
-			newToken(), 1, newToken(), "unheard", "", r.id, false).StringSlice()
+			newToken(), 1, newToken(), "unheard", "", r.id, false, 0).StringSlice()
 		if err != nil {
 			t.Fatal(err)
 		}

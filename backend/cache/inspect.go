@@ -92,11 +92,8 @@ type Stored struct {
 	Print uint64
 }
 
-// The lengths of the parts in lua/prelude.lua.
-const (
-	shapeLen  = 12
-	writerLen = tokenLen + 14
-)
+// writerLen is the size of one writer in a fence.
+const writerLen = tokenLen + 14
 
 var printSeed = maphash.MakeSeed()
 
@@ -147,15 +144,12 @@ func (h *shard) inspect(names []string) ([]Stored, error) {
 		case text == "", text[0] == 'P':
 		case text[0] == 'F' && len(text) > 1 && len(text)%writerLen == 1:
 		case text[0] == 'L' && len(text) == 1+2*tokenLen:
-		case text[0] != 'V' || len(text) < 1+tokenLen+shapeLen+timesLen:
+		case text[0] != 'V' || len(text) < valueAt:
 			all[i].Condition = Damaged
 		case h.Phase == on && current && epoch != "" && text[1:1+tokenLen] == generation:
-			var e Entry
-			if t, ok := h.cache.tables.Load(TableOf(name)); ok {
-				decode(text, valueHeader(generation, t.(*Table)), &e)
-			}
-			if all[i].Condition = Foreign; e.state == found {
-				all[i].Condition, all[i].Value = Served, e.Value
+			all[i].Condition = Foreign
+			if t, ok := h.cache.tables.Load(TableOf(name)); ok && strings.HasPrefix(text, valueHeader(generation, t.(*Table))) {
+				all[i].Condition, all[i].Value = Served, text[valueAt:]
 			}
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
@@ -47,7 +46,8 @@ type segment struct {
 // own element, and its name and value are one string.
 type item struct {
 	text            string
-	nameLen         int
+	nameLen         int32
+	noted           bool // its Source knows that it is being read
 	generation      uint64
 	loaded, expires instant
 }
@@ -82,29 +82,53 @@ func (l *local) lock(hash uint64) (s *segment, notices *atomic.Uint32) {
 	return s, &l.notices[hash%stripeCount]
 }
 
-// get returns the live item called name, if there is one, and a ticket for
-// fetching it. It counts a hit only if the caller holds a lease and so can serve it.
-func (l *local) get(t *Table, name []byte, at instant, leased bool) (it item, ok bool, tk ticket) {
+func (l *local) ticket(t *Table, name string) ticket {
+	stripe := maphash.String(l.seed, name) % stripeCount
+	return ticket{uint32(stripe), l.notices[stripe].Load(), t.generation.Load()}
+}
+
+// A lookup is what the local tier has under a name.
+type lookup struct {
+	item             // its expires is no later than its bound; empty if there is none
+	ticket    ticket // for fetching it
+	usable    bool   // as far as its age goes
+	firstRead bool   // its Source should hear of this read
+}
+
+// get finds the item called name. It counts a hit only if the caller holds a
+// lease and so can serve it.
+func (l *local) get(source *Source, name []byte, at instant, leased bool) (found lookup) {
 	if l.budget == 0 {
-		return it, false, tk
+		return found
 	}
+	t, anyAgeUntil := source.table, source.anyAgeUntil()
 	hash := maphash.Bytes(l.seed, name)
 	s, notices := l.lock(hash)
-	tk = ticket{uint32(hash % stripeCount), notices.Load(), t.generation.Load()}
-	it, ok = s.items.Peek(hash)
-	switch {
-	case !ok || it.text[:it.nameLen] != string(name):
-		ok = false
-	case it.generation != tk.generation || it.expires+t.StaleFor <= at:
-		s.items.Remove(hash)
-		ok = false
-	case leased:
-		if s.hits++; rand.Uint32()%promoteEvery == 0 {
-			s.items.Get(hash)
-		}
+	defer s.mu.Unlock()
+	found.ticket = ticket{uint32(hash % stripeCount), notices.Load(), t.generation.Load()}
+	it, ok := s.items.Peek(hash)
+	if !ok || it.text[:it.nameLen] != string(name) {
+		return found
 	}
-	s.mu.Unlock()
-	return it, ok, tk
+	if it.generation != found.ticket.generation || it.expires+t.StaleFor <= at {
+		s.items.Remove(hash)
+		return found
+	}
+	found.item = it
+	found.expires = min(it.expires, source.goodUntil(it.loaded, anyAgeUntil))
+	found.usable = at < found.expires+t.StaleFor
+	if !found.usable || !leased {
+		return found
+	}
+	s.hits++
+	found.firstRead = !it.noted && source.needsUses(it.expires-it.loaded, anyAgeUntil, at)
+	if found.firstRead {
+		it.noted = true
+		s.items.Add(hash, it)
+	} else if rand.Uint32()%promoteEvery == 0 {
+		s.items.Get(hash)
+	}
+	return found
 }
 
 // install keeps a copy of e if its ticket is still good.
@@ -112,15 +136,20 @@ func (l *local) install(e *Entry) {
 	if l.budget == 0 || e.Life == 0 {
 		return
 	}
-	loaded := now() - max(time.Since(e.loaded), 0) // another proxy's clock may be ahead
-	it := item{e.Name + e.Value, len(e.Name), e.ticket.generation, loaded, loaded + e.Life}
+	it := item{text: e.Name + e.Value, nameLen: int32(len(e.Name)), generation: e.ticket.generation, loaded: e.loaded, expires: e.loaded + e.Life}
 	hash := maphash.String(l.seed, e.Name)
 	s, notices := l.lock(hash)
 	defer s.mu.Unlock()
-	if notices.Load() != e.ticket.notices || it.size() > l.budget {
+	if notices.Load() != e.ticket.notices {
 		return
 	}
+	if old, ok := s.items.Peek(hash); ok && old.text != it.text {
+		notices.Add(1) // ends the memo's records of it
+	}
 	s.items.Remove(hash) // overwriting would skip the eviction callback
+	if it.size() > l.budget {
+		return
+	}
 	s.items.Add(hash, it)
 	for s.bytes += it.size(); s.bytes > l.budget; {
 		s.items.RemoveOldest()

@@ -7,28 +7,37 @@ import (
 	"time"
 )
 
-func put(l *local, t *Table, name, value string) {
-	_, _, tk := l.get(t, []byte(name), now(), false)
-	l.install(&Entry{Name: name, Value: value, Life: time.Hour, loaded: time.Now(), ticket: tk})
+// unbounded returns a source of values that never grow stale, in a new cache.
+func unbounded(t *testing.T, bytes int64) *Source {
+	c, err := Open(Options{LocalBytes: bytes})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c.Source(SourceOptions{Table: c.Table("t", TableOptions{})})
 }
 
-func has(l *local, t *Table, name string, at instant) bool {
-	_, ok, _ := l.get(t, []byte(name), at, false)
-	return ok
+func put(s *Source, name, value string) {
+	l := s.cache.local
+	l.install(&Entry{Name: name, Value: value, Life: time.Hour, loaded: now(), ticket: l.ticket(s.table, name)})
+}
+
+func has(s *Source, name string, at instant) bool {
+	return s.cache.local.get(s, []byte(name), at, false).usable
 }
 
 func TestLocalTierIsBoundedInBytes(t *testing.T) {
 	const budget = 1 << 20
-	l, table := newLocal(budget), new(Table)
+	s := unbounded(t, budget)
+	l := s.cache.local
 	for i := range 10_000 {
-		put(l, table, fmt.Sprint(i), strings.Repeat("v", i%2000))
-		put(l, table, "hot", strings.Repeat("v", i%100))
+		put(s, fmt.Sprint(i), strings.Repeat("v", i%2000))
+		put(s, "hot", strings.Repeat("v", i%100))
 	}
-	put(l, table, "huge", strings.Repeat("v", budget))
+	put(s, "huge", strings.Repeat("v", budget))
 	if _, bytes := l.stats(); bytes > budget || bytes < budget*8/10 {
 		t.Errorf("holds %d bytes of %d", bytes, budget)
 	}
-	if !has(l, table, "hot", now()) || has(l, table, "0", now()) || has(l, table, "huge", now()) {
+	if !has(s, "hot", now()) || has(s, "0", now()) || has(s, "huge", now()) {
 		t.Error("should keep the hot item, and neither the oldest nor the oversized one")
 	}
 	l.drop("hot")
@@ -41,9 +50,9 @@ func TestLocalTierIsBoundedInBytes(t *testing.T) {
 }
 
 func TestLocalCopyExpiresWithTheStoredOne(t *testing.T) {
-	l, table := newLocal(1<<20), new(Table)
-	l.install(&Entry{Name: "row", Life: time.Hour, loaded: time.Now().Add(-50 * time.Minute)})
-	if !has(l, table, "row", now()+5*time.Minute) || has(l, table, "row", now()+15*time.Minute) {
+	s := unbounded(t, 1<<20)
+	s.cache.local.install(&Entry{Name: "row", Life: time.Hour, loaded: now() - 50*time.Minute})
+	if !has(s, "row", now()+5*time.Minute) || has(s, "row", now()+15*time.Minute) {
 		t.Error("a copy with 10 minutes left should last that long")
 	}
 }

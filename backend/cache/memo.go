@@ -60,13 +60,14 @@ func (r *ring) set(hash uint64) *[ways]slot {
 
 // Stamp must be called before the entry is peeked at. It reports false if there
 // is no local copy, or no reason to Remember it this time.
-func (c *Cache) Stamp(t *Table, name []byte, arrived Moment) (Stamp, bool) {
-	if rand.Uint32()%admitEvery != 0 {
+func (s *Source) Stamp(name []byte, arrived Moment) (Stamp, bool) {
+	if s.table == nil || rand.Uint32()%admitEvery != 0 {
 		return Stamp{}, false
 	}
+	c := s.cache
 	tables := c.local.tableNotices.Load()
-	it, ok, tk := c.local.get(t, name, instant(arrived), false)
-	return Stamp{uint16(tk.stripe), uint16(c.place(name)), tk.notices, tables, it.expires}, ok
+	found := c.local.get(s, name, instant(arrived), false)
+	return Stamp{uint16(found.ticket.stripe), uint16(c.place(name)), found.ticket.notices, tables, found.expires}, found.usable
 }
 
 // Remember keeps value under key for as long as the stamped entry is good.

@@ -9,11 +9,8 @@ import (
 )
 
 func TestMemoRecallsOnlyCurrentAnswers(t *testing.T) {
-	c, err := Open(Options{LocalBytes: 1 << 20}) // rings of 2 KiB, which come round often
-	if err != nil {
-		t.Fatal(err)
-	}
-	table, random := c.Table("t", TableOptions{}), rand.New(rand.NewPCG(1, 1))
+	source := unbounded(t, 1<<20) // rings of 2 KiB, which come round often
+	c, random := source.cache, rand.New(rand.NewPCG(1, 1))
 	current, recalled := map[string]string{}, 0
 	for step := range 100_000 {
 		name := fmt.Sprint(Prefix("t"), random.IntN(300))
@@ -26,7 +23,7 @@ func TestMemoRecallsOnlyCurrentAnswers(t *testing.T) {
 			delete(current, name)
 		case current[name] == "":
 			current[name] = fmt.Sprint(step, strings.Repeat("v", random.IntN(600)))
-			put(c.local, table, name, current[name])
+			put(source, name, current[name])
 		}
 		if got, ok := c.Recall(nil, []byte(name), Now()); ok {
 			if recalled++; string(got) != current[name] {
@@ -35,7 +32,7 @@ func TestMemoRecallsOnlyCurrentAnswers(t *testing.T) {
 			if _, ok := c.Recall(nil, []byte(name), Now()+Moment(2*time.Hour)); ok {
 				t.Fatal("recalled an expired answer")
 			}
-		} else if stamp, ok := c.Stamp(table, []byte(name), Now()); ok {
+		} else if stamp, ok := source.Stamp([]byte(name), Now()); ok {
 			c.Remember([]byte(name), []byte(current[name]), stamp)
 		}
 	}

@@ -43,10 +43,10 @@ func (r *remote) subscribe(ctx context.Context, s *session) error {
 	if r.sharded() {
 		subscribe = s.notices.SSubscribe // PUBLISH would cross the cluster's bus, out of order
 	}
-	if err := subscribe(ctx, r.noticeChannel(), r.inbox(r.id)); err != nil {
+	if err := subscribe(ctx, r.noticeChannel(), r.proofChannel(), r.inbox(r.id)); err != nil {
 		return err
 	}
-	for range 2 {
+	for range 3 {
 		if _, err := s.notices.Receive(ctx); err != nil {
 			return err
 		}
@@ -54,10 +54,17 @@ func (r *remote) subscribe(ctx context.Context, s *session) error {
 	return nil
 }
 
+func (r *remote) publish(s *session, channel, message string) error {
+	if r.sharded() {
+		return s.client.SPublish(s.ctx, channel, message).Err()
+	}
+	return s.client.Publish(s.ctx, channel, message).Err()
+}
+
 // listen handles notices until the first error. go-redis would reconnect and
 // carry on, hiding a gap.
 func (r *remote) listen(s *session) error {
-	inbox := r.inbox(r.id)
+	inbox, proofs := r.inbox(r.id), r.proofChannel()
 	for {
 		received, err := s.notices.Receive(context.Background())
 		if err != nil {
@@ -67,7 +74,9 @@ func (r *remote) listen(s *session) error {
 		if !ok {
 			return errors.New("the shard's slot has moved") // which ends its subscriptions
 		}
-		if m.Channel != inbox {
+		if m.Channel == proofs {
+			go r.handleProof(s, schema.Row(m.Payload)) // it may have to ask for the time
+		} else if m.Channel != inbox {
 			r.handleNotice(s, schema.Row(m.Payload))
 		} else if receipt, ok := strings.CutPrefix(m.Payload, receiptMark); ok {
 			r.handleReceipt(receipt)

@@ -149,7 +149,7 @@ func (q *Queue) Guess(entries []*Entry) bool {
 	for i, e := range entries {
 		stored, _ := q.recent.Peek(e.Name)
 		guesses[i] = *e
-		if decode(stored, "", &guesses[i]); guesses[i].state != found {
+		if (codec{}).decode(stored, &guesses[i]); guesses[i].state != found {
 			return false
 		}
 	}

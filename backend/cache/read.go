@@ -27,9 +27,18 @@ type Entry struct {
 	Tier    Tier          // that answered
 	Err     error
 
-	state  progress
-	loaded time.Time
-	ticket ticket
+	state       progress
+	ticket      ticket
+	loaded      instant       // just before the query
+	expires     instant       // of a stored Value: the end of its life, or its bound
+	anyAgeUntil instant       // the Source's, from before Redis was asked
+	overdueAge  time.Duration // of a copy that was past its bound, if there was one
+	reloading   bool          // no reader waits for it
+}
+
+// Answer gives e the answer of another entry.
+func (e *Entry) Answer(from *Entry) {
+	e.Value, e.Life, e.Tier, e.Err, e.loaded = from.Value, from.Life, from.Tier, from.Err, from.loaded
 }
 
 type progress uint8
@@ -37,6 +46,7 @@ type progress uint8
 const (
 	unknown  progress = iota
 	found             // Value is set, or Err
+	overdue           // Redis has it, past its bound
 	leased            // this proxy is to load and store it
 	awaited           // another proxy is loading it
 	bypassed          // it is fenced, or Redis is away: load it and keep nothing
@@ -48,11 +58,26 @@ type Load func(ctx context.Context, entries []*Entry) error
 
 // A Source is a kind of entry that one query can load many of.
 type Source struct {
-	cache   *Cache
-	table   *Table // nil if nothing is cached
-	load    Load
-	queue   batch.Queue[misses]
-	reloads reloads
+	cache       *Cache
+	table       *Table // nil if nothing is cached
+	load        Load
+	basis       Basis
+	bound       time.Duration
+	strong      bool // some table of basis is
+	reloadBatch int
+
+	queue batch.Queue[misses]
+	stale staleEntries
+	uses  uses
+}
+
+// SourceOptions describe a Source.
+type SourceOptions struct {
+	Table *Table // without one, its reads share queries but are not cached
+	Load  Load
+	Basis Basis
+	// ReloadBatch, unless 0, is the most entries to reload with one call of Load.
+	ReloadBatch int
 }
 
 // misses are one caller's entries of one Source.
@@ -61,13 +86,19 @@ type misses struct {
 	impatient bool // no longer waits for other proxies
 }
 
-// Source declares a source. Without a table, its reads share queries but are
-// not cached.
-func (c *Cache) Source(t *Table, load Load) *Source {
-	s := &Source{cache: c, table: t, load: load}
+// Source declares a source.
+func (c *Cache) Source(o SourceOptions) *Source {
+	s := &Source{
+		cache: c, table: o.Table, load: o.Load, basis: o.Basis, bound: o.Basis.bound(),
+		strong:      slices.ContainsFunc(o.Basis.Tables, func(t *Table) bool { return t.Strong }),
+		reloadBatch: cmp.Or(o.ReloadBatch, maxReloadBatch),
+	}
 	s.queue = batch.Queue[misses]{Run: s.fill, MaxSize: maxBatch, Patience: 3 * time.Millisecond, Lanes: 4}
-	s.reloads.queue = batch.Queue[[]*Entry]{Run: s.reload, MaxSize: maxBatch, Patience: fillLife, Lanes: 1}
-	s.reloads.names = map[string]bool{}
+	s.stale.names = map[string]bool{}
+	s.stale.queue = batch.Queue[*Entry]{
+		Run:     func(_ context.Context, entries []*Entry) { s.reload(entries) },
+		MaxSize: s.reloadBatch, Patience: fillLife, Lanes: 1,
+	}
 	return s
 }
 
@@ -81,38 +112,77 @@ func Now() Moment { return Moment(now()) }
 // Peek returns the local copy of an entry, if it may be served. If only the
 // lease is lacking it waits for a renewal, which serves all readers at once.
 // Otherwise it neither blocks nor allocates.
-func (c *Cache) Peek(t *Table, name []byte, arrived Moment) (value string, ok bool) {
-	it, ok, _ := c.peek(t, name, instant(arrived))
-	if !ok || it.expires <= instant(arrived) { // a stale one is for Read, which has it reloaded
+func (s *Source) Peek(name, key []byte, arrived Moment) (value string, ok bool) {
+	if s.table == nil {
 		return "", false
 	}
-	return it.value(), true
+	found := s.peek(name, instant(arrived))
+	if found.firstRead {
+		s.noteRead(string(name), schema.Row(key), len(found.text), found.loaded)
+	}
+	if !found.usable || found.expires <= instant(arrived) { // a stale one is for Read, which has it reloaded
+		return "", false
+	}
+	return found.value(), true
 }
 
 // peek answers a read that began at this instant.
-func (c *Cache) peek(t *Table, name []byte, began instant) (item, bool, ticket) {
+func (s *Source) peek(name []byte, began instant) lookup {
 	// The lease is read first: it vouches for notices handled before, not after.
+	c := s.cache
 	place := c.place(name)
-	until := c.shared.leasedUntil(t, place)
-	it, ok, tk := c.local.get(t, name, began, began < until)
-	if ok && began >= until {
-		c.shared.renew(t, place)
-		until = c.shared.leasedUntil(t, place)
-		it, ok, tk = c.local.get(t, name, began, began < until)
+	until := c.shared.leasedUntil(s.table, place)
+	found := c.local.get(s, name, began, began < until)
+	if found.usable && began >= until {
+		c.shared.renew(s.table, place)
+		until = c.shared.leasedUntil(s.table, place)
+		found = c.local.get(s, name, began, began < until)
 	}
-	if !ok || began >= until {
-		return it, false, tk
-	}
-	if until-began < localLease/2 {
+	found.usable = found.usable && began < until
+	if found.usable && until-began < localLease/2 {
 		c.shared.renewSoon(place)
 	}
-	return it, true, tk
+	return found
 }
 
 // Read answers entries, whose names must differ, from the nearest tier that has them.
 func (c *Cache) Read(entries []*Entry, deadline time.Time) {
 	c.readTiers(entries)
+	c.readSources(entries, deadline)
+	c.excuseOverdue(entries)
 
+	at := now()
+	for _, e := range entries {
+		s := e.Source
+		again := e.Tier == Redis || 0 < e.overdueAge && e.overdueAge < 2*s.bound
+		if again && e.Err == nil && s.needsUses(e.Life, e.anyAgeUntil, at) {
+			s.noteRead(e.Name, e.Key, len(e.Value), e.loaded)
+		}
+	}
+}
+
+// excuseOverdue falls back on the copies that could not be loaded again, if the database is away.
+func (c *Cache) excuseOverdue(entries []*Entry) {
+	var failed, copies []*Entry
+	for _, e := range entries {
+		if e.Err != nil && e.overdueAge > 0 {
+			failed = append(failed, e)
+			copies = append(copies, &Entry{Source: e.Source, Name: e.Name, Key: e.Key, Shared: e.Shared})
+		}
+	}
+	if failed == nil || !c.outage.confirm() {
+		return
+	}
+	c.readTiers(copies)
+	for i, e := range copies {
+		if e.state == found {
+			*failed[i] = *e
+		}
+	}
+}
+
+// readSources loads what no tier had, with all Sources at once.
+func (c *Cache) readSources(entries []*Entry, deadline time.Time) {
 	bySource := map[*Source][]*Entry{}
 	for _, e := range entries {
 		if e.state != found {
@@ -121,10 +191,15 @@ func (c *Cache) Read(entries []*Entry, deadline time.Time) {
 	}
 	var others sync.WaitGroup
 	for s, missed := range bySource {
+		read := func() {
+			for part := range slices.Chunk(missed, maxBatch) {
+				s.read(part, deadline)
+			}
+		}
 		if delete(bySource, s); len(bySource) > 0 {
-			others.Go(func() { s.read(missed, deadline) })
+			others.Go(read)
 		} else {
-			s.read(missed, deadline)
+			read()
 		}
 	}
 	others.Wait()
@@ -143,22 +218,17 @@ func (c *Cache) Forget(entries []*Entry) {
 func (c *Cache) readTiers(entries []*Entry) {
 	began, rest, eventual := now(), make([]*Entry, 0, len(entries)), false
 	for _, e := range entries {
-		t := e.Source.table
-		if t == nil {
+		s := e.Source
+		if s.table == nil {
 			continue
 		}
-		var it item
-		var ok bool
 		if e.Shared {
-			_, _, e.ticket = c.local.get(t, []byte(e.Name), began, false)
-		} else {
-			it, ok, e.ticket = c.peek(t, []byte(e.Name), began)
+			e.ticket = c.local.ticket(s.table, e.Name)
+		} else if s.readLocal(e, began) {
+			continue
 		}
-		if !ok {
-			rest, eventual = append(rest, e), eventual || t.Eventual
-		} else if e.Value, e.Tier, e.state = it.value(), Local, found; it.expires <= began {
-			e.Source.reloadSoon(e)
-		}
+		rest = append(rest, e)
+		eventual = eventual || s.table.Eventual
 	}
 	if eventual {
 		c.sendLater()
@@ -167,9 +237,31 @@ func (c *Cache) readTiers(entries []*Entry) {
 	c.keepHits(rest)
 }
 
+// readLocal reports whether the local tier has answered e.
+func (s *Source) readLocal(e *Entry, began instant) bool {
+	local := s.peek([]byte(e.Name), began)
+	e.ticket = local.ticket
+	if local.firstRead {
+		s.noteRead(e.Name, e.Key, len(local.text), local.loaded)
+	}
+	stale := local.text != "" && local.expires <= began
+	if !local.usable {
+		if stale {
+			e.overdueAge = began - local.loaded
+		}
+		return false
+	}
+	e.Value, e.loaded, e.Tier, e.state = local.value(), local.loaded, Local, found
+	if stale {
+		s.reloadSoon(e)
+	}
+	return true
+}
+
 // keepHits installs the entries that were found in Redis.
 func (c *Cache) keepHits(entries []*Entry) {
 	var hits uint64
+	at := now()
 	for _, e := range entries {
 		if e.state == found {
 			hits++
@@ -177,7 +269,7 @@ func (c *Cache) keepHits(entries []*Entry) {
 			if !e.Shared {
 				c.local.install(e)
 			}
-			if e.stale() {
+			if e.Source.table.StaleFor > 0 && e.expires <= at {
 				e.Source.reloadSoon(e)
 			}
 		}
@@ -189,18 +281,16 @@ func (c *Cache) keepHits(entries []*Entry) {
 // database while a query for one of them runs, so however many readers an
 // uncached row has, it has one query running and one queued.
 func (s *Source) read(entries []*Entry, deadline time.Time) {
-	for part := range slices.Chunk(entries, maxBatch) {
-		giveUp := time.Now().Add(fillWait)
-		for pause := time.Millisecond / 2; ; pause *= 2 {
-			terms := batch.Terms{Size: len(part), Deadline: deadline, Names: namesOf(part)}
-			if err := s.queue.Do(misses{part, time.Now().After(giveUp)}, terms); err != nil {
-				settle(part, err)
-			}
-			if part = slices.DeleteFunc(part, func(e *Entry) bool { return e.state == found }); len(part) == 0 {
-				break
-			}
-			time.Sleep(pause)
+	giveUp := time.Now().Add(fillWait)
+	for pause := time.Millisecond / 2; ; pause *= 2 {
+		terms := batch.Terms{Size: len(entries), Deadline: deadline, Names: namesOf(entries)}
+		if err := s.queue.Do(misses{entries, time.Now().After(giveUp)}, terms); err != nil {
+			settle(entries, err)
 		}
+		if entries = slices.DeleteFunc(entries, func(e *Entry) bool { return e.state == found }); len(entries) == 0 {
+			return
+		}
+		time.Sleep(pause)
 	}
 }
 
@@ -234,16 +324,42 @@ func (s *Source) fill(ctx context.Context, requests []misses) {
 		}
 	}
 	if len(wanted) > 0 {
-		s.cache.misses.Add(uint64(len(wanted)))
-		settle(wanted, s.load(ctx, wanted))
+		s.query(ctx, wanted)
 	}
 	s.keep(mine)
 
 	for _, r := range requests {
 		for _, e := range r.entries {
 			f := first[e.Name]
-			e.Value, e.Stored, e.Pin, e.Tier, e.Unkept, e.Err, e.state = f.Value, f.Stored, f.Pin, f.Tier, f.Unkept, f.Err, f.state
+			e.Answer(f)
+			e.Stored, e.Pin, e.Unkept, e.state = f.Stored, f.Pin, f.Unkept, f.state
 		}
+	}
+}
+
+// query answers entries from the database.
+func (s *Source) query(ctx context.Context, entries []*Entry) {
+	c, began := s.cache, now()
+	var reloads uint64
+	replacing := false
+	for _, e := range entries {
+		e.loaded = began
+		replacing = replacing || e.reloading || e.overdueAge > 0
+		if e.reloading {
+			reloads++
+		}
+	}
+	c.reloads.Add(reloads)
+	c.misses.Add(uint64(len(entries)) - reloads)
+	if !replacing {
+		settle(entries, s.load(ctx, entries))
+		return
+	}
+	// There are copies to fall back on, and later readers need not wait to learn that.
+	suspicion := time.AfterFunc(suspectAfter, func() { c.outage.confirm() })
+	settle(entries, s.load(ctx, entries))
+	if entries[0].Err == nil {
+		suspicion.Stop()
 	}
 }
 
@@ -260,9 +376,8 @@ func (s *Source) keep(entries []*Entry) {
 }
 
 func settle(entries []*Entry, err error) {
-	loaded := time.Now()
 	for _, e := range entries {
-		e.state, e.loaded, e.Err = found, loaded, cmp.Or(err, e.Err)
+		e.state, e.Err = found, cmp.Or(err, e.Err)
 	}
 }
 
@@ -290,12 +405,12 @@ func (t Tier) String() string { return [...]string{"database", "redis", "local"}
 func (c *Cache) Locate(e *Entry) (Tier, time.Duration) {
 	c.shared.catchUp()
 	at := now()
-	if it, ok, _ := c.local.get(e.Source.table, []byte(e.Name), at, false); ok && !c.Deaf() {
-		e.Value = it.value()
-		return Local, at - it.loaded
+	if local := c.local.get(e.Source, []byte(e.Name), at, false); local.usable && !c.Deaf() {
+		e.Value = local.value()
+		return Local, at - local.loaded
 	}
 	if c.shared.fetch([]*Entry{e}); e.state == found {
-		return Redis, max(time.Since(e.loaded), 0)
+		return Redis, now() - e.loaded
 	}
 	return Database, 0
 }

@@ -69,12 +69,7 @@ func (r *remote) announce(script func(number string) (holders []string, err erro
 // sendReceipt must follow the dropping of the copies.
 func (r *remote) sendReceipt(s *session, writer, number string) {
 	if now()-instant(s.until.Load()) < holderMemory {
-		// If this fails the writer waits for the lease.
-		publish := s.client.Publish
-		if r.sharded() {
-			publish = s.client.SPublish
-		}
-		go publish(s.ctx, r.inbox(writer), receiptMark+number+r.id)
+		go func() { _ = r.publish(s, r.inbox(writer), receiptMark+number+r.id) }() // otherwise the writer waits for the lease
 	}
 }
 

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -37,12 +38,22 @@ const (
 // A Record stores the epoch record as opaque text.
 type Record interface {
 	// Read returns the text and a mark that changes with it. Both are empty at first.
+	// It fails with ErrNoRecord while there is nowhere to store them.
 	Read(ctx context.Context) (mark, text string, err error)
 	// Unreachable tells an outage of the database from other errors of Read.
 	Unreachable(err error) bool
 	// Replace does nothing unless the mark is still this one.
 	Replace(ctx context.Context, mark, text string) error
 }
+
+// ErrNoRecord means that the epoch record is not installed. A single server is
+// then always on, under the same lease, so that an installation is noticed in time.
+var ErrNoRecord = errors.New("the epoch record is not installed; run `throughline install`")
+
+type noRecord struct{ Record }
+
+func (noRecord) Read(context.Context) (_, _ string, err error) { return "", "", ErrNoRecord }
+func (noRecord) Unreachable(error) bool                        { return false }
 
 type phase string
 

@@ -9,65 +9,71 @@ import (
 	"github.com/throughline/throughline/internal/batch"
 )
 
-// An entry past its life is still served for its table's StaleFor, while one
-// proxy reloads it in the background.
+// One proxy reloads an entry while all go on serving it: ahead of its bound
+// (uses.go), or for its table's StaleFor after its end.
 
-// maxReloads bounds the entries that wait for that. The others are taken up
-// when they are read again.
-const maxReloads = 10_000
+const (
+	// The bounds of one query's entries.
+	maxReloadBatch = 2500
+	maxReloadBytes = 8 << 20
+	// maxStale bounds the stale entries that wait. The others are taken up when
+	// they are read again.
+	maxStale = 10_000
+)
 
-type reloads struct {
-	queue batch.Queue[[]*Entry]
+type staleEntries struct {
+	queue batch.Queue[*Entry]
 	mu    sync.Mutex
 	names map[string]bool
 }
 
-func (e *Entry) stale() bool {
-	return e.Source.table.StaleFor > 0 && e.state == found && e.Err == nil && time.Since(e.loaded) >= e.Life
-}
-
 func (s *Source) reloadSoon(e *Entry) {
-	r := &s.reloads
+	r := &s.stale
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.names[e.Name] || len(r.names) >= maxReloads {
+	if r.names[e.Name] || len(r.names) >= maxStale {
 		return
 	}
 	r.names[e.Name] = true
 	again := &Entry{Source: s, Name: e.Name, Key: e.Key}
 	go func() {
-		_ = r.queue.Do([]*Entry{again}, batch.Terms{Size: 1, Deadline: time.Now().Add(fillLife)}) // the next read tries again
+		_ = r.queue.Do(again, batch.Terms{Size: 1, Deadline: time.Now().Add(fillLife)}) // the next read tries again
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.names, again.Name)
 	}()
 }
 
-func (s *Source) reload(ctx context.Context, requests [][]*Entry) {
-	c, entries := s.cache, slices.Concat(requests...)
+// reload answers the entries with new copies, but for those that another proxy is reloading.
+func (s *Source) reload(entries []*Entry) {
+	c, deadline := s.cache, time.Now().Add(fillLife)
+	ctx, cancel := context.WithDeadline(c.closing, deadline)
+	defer cancel()
 	for _, e := range entries {
-		_, _, e.ticket = c.local.get(s.table, []byte(e.Name), now(), false)
+		e.reloading = true
+		e.ticket = c.local.ticket(s.table, e.Name)
 	}
 	c.sendLater()
 	c.shared.fetch(entries)
-	var gone, stale []*Entry
+
+	var gone, old []*Entry
+	at := now()
 	for _, e := range entries {
 		switch {
 		case e.state != found:
 			gone = append(gone, e)
-		case e.stale():
-			stale = append(stale, e)
+		case e.Pin == "" && (at >= e.expires || at-e.loaded >= s.twentieths(joinAge)):
+			e.state = awaited
+			old = append(old, e)
 		default:
 			c.local.install(e) // another proxy has done it
 		}
 	}
-	if stale = c.shared.claim(stale); len(stale) > 0 {
-		c.misses.Add(uint64(len(stale)))
-		if err := s.load(ctx, stale); err == nil { // otherwise the old values stay
-			settle(stale, nil)
-			s.keep(stale)
-		}
+	if old = c.shared.claim(old); len(old) > 0 {
+		s.query(ctx, old)
+		s.keep(old)
 	}
-	deadline, _ := ctx.Deadline()
-	s.read(gone, deadline)
+	for part := range slices.Chunk(gone, s.reloadBatch) {
+		s.read(part, deadline)
+	}
 }

@@ -58,6 +58,7 @@ type session struct {
 	notices *redis.PubSub
 	until   atomic.Int64  // the end of the local lease, an instant
 	echoed  chan struct{} // signals that until has moved
+	clock   atomic.Pointer[redisClock]
 	ctx     context.Context
 	end     context.CancelCauseFunc
 }

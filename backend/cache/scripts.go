@@ -24,6 +24,9 @@ var (
 	readScript       = script("read")
 	settleScript     = script("settle")
 	reloadScript     = script("reload")
+	enlistScript     = script("enlist")
+	reopenScript     = script("reopen")
+	trustScript      = script("trust")
 	invalidateScript = script("invalidate")
 )
 

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"slices"
 	"time"
@@ -33,6 +32,7 @@ type helm struct {
 	since   []instant // when each shard's Epoch was first read
 	doubted instant   // likewise for the doubt
 	failing bool
+	absent  bool // the record is not installed
 }
 
 func (t *tier) startSteering(ctx context.Context) error {
@@ -49,8 +49,6 @@ func (t *tier) startSteering(ctx context.Context) error {
 				t.search(ctx)
 			}
 		})
-	} else if t.record == nil {
-		return nil
 	}
 	t.running.Go(func() { h.run(ctx) })
 	return nil
@@ -123,11 +121,7 @@ func (h *helm) run(ctx context.Context) {
 
 // turn makes a new view, and reports whether it has changed the record since.
 func (h *helm) turn(ctx context.Context) (changed bool, err error) {
-	if h.record == nil {
-		h.follow()
-		return false, nil
-	}
-	if err := h.readOrExcuse(ctx); err != nil {
+	if err := h.readOrExcuse(ctx); err != nil || h.absent {
 		return false, err
 	}
 	next := h.decide()
@@ -142,20 +136,6 @@ func (h *helm) turn(ctx context.Context) (changed bool, err error) {
 	defer cancel()
 	err = h.record.Replace(ctx, h.mark, string(text))
 	return err == nil, err
-}
-
-// follow does without a record, and takes the masters as they are found.
-func (h *helm) follow() {
-	seats := h.seats()
-	if h.state.Shards == nil {
-		h.state = newState(h.deployment.Kind, on, seats, h.home)
-	}
-	for i, found := range seats {
-		if s, up := &h.state.Shards[i], h.remotes[i].connected(); s.yieldsTo(found, up) || s.outranks(found) && !up {
-			s.seat = found
-		}
-	}
-	h.publish(h.state, math.MaxInt64, math.MaxInt64)
 }
 
 func (h *helm) seats() []seat {
@@ -184,9 +164,12 @@ func (h *helm) read(ctx context.Context) error {
 	defer cancel()
 	asked := now()
 	mark, text, err := h.record.Read(ctx)
-	if err != nil {
+	if errors.Is(err, ErrNoRecord) {
+		return h.doWithout(asked)
+	} else if err != nil {
 		return err
 	}
+	h.absent = false
 	var read state
 	if mark == "" {
 		h.mark, h.state = "", read
@@ -205,6 +188,18 @@ func (h *helm) read(ctx context.Context) error {
 	}
 	h.mark, h.state = mark, read
 	h.publish(h.visible(), asked+recordLease, asked+recordLease)
+	return nil
+}
+
+// doWithout makes the view of a record that is not installed.
+func (h *helm) doWithout(asked instant) error {
+	if h.deployment.Kind != topology.Single {
+		return fmt.Errorf("on Sentinel and Cluster a deposed master goes on answering, and %w", ErrNoRecord)
+	}
+	if !h.absent {
+		h.mark, h.state, h.absent = "", newState(topology.Single, on, h.seats(), nil), true
+	}
+	h.publish(h.state, asked+recordLease, asked+recordLease)
 	return nil
 }
 
@@ -234,6 +229,8 @@ func (h *helm) decide() state {
 			r.owed = debt{all: true, since: now()} // an earlier record may have been off; no remote is running yet
 		}
 		return newState(h.deployment.Kind, on, seats, h.home)
+	case h.mark == "" && !h.view.Load().recorded: // it has just been installed, and every write so far was fenced
+		return newState(h.deployment.Kind, on, seats, h.home)
 	case h.mark == "", h.foreign() && overruled:
 		return newState(h.deployment.Kind, moving, seats, h.home)
 	case h.foreign():
@@ -262,7 +259,7 @@ func (h *helm) decide() state {
 
 // publish replaces the view.
 func (h *helm) publish(s state, until, excused instant) {
-	v := &view{home: map[string]bool{}, until: until, excused: excused, replaced: make(chan struct{})}
+	v := &view{recorded: !h.absent, home: map[string]bool{}, until: until, excused: excused, replaced: make(chan struct{})}
 	for _, table := range s.Home {
 		v.home[table] = true
 	}

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ import (
 type tier struct {
 	cache      *Cache
 	deployment *topology.Deployment
-	record     Record   // nil if none is installed
+	record     Record
 	home       []string // the tables that this proxy needs beside the queue
 	log        *slog.Logger
 	remotes    []*remote
@@ -38,7 +39,7 @@ func openTier(o Options, c *Cache) (*tier, error) {
 	if err != nil {
 		return nil, fmt.Errorf("redis: %w", err)
 	}
-	t := &tier{cache: c, deployment: d, record: o.Record, log: o.Log, woken: make(chan struct{}, 1)}
+	t := &tier{cache: c, deployment: d, record: cmp.Or[Record](o.Record, noRecord{}), log: o.Log, woken: make(chan struct{}, 1)}
 	t.fetches = batch.Queue[[]*Entry]{Run: t.fetchAll, MaxSize: maxBatch, Patience: 3 * time.Millisecond, Lanes: 4}
 	tags := []string{""}
 	if d.Kind == topology.Cluster {
@@ -66,7 +67,7 @@ func (t *tier) close() {
 	t.stop()
 	t.running.Wait()
 	t.deployment.Close()
-	if slices.ContainsFunc(t.remotes, (*remote).inDebt) && t.record == nil {
+	if slices.ContainsFunc(t.remotes, (*remote).inDebt) && !t.view.Load().recorded {
 		t.log.Warn("closing with writes that Redis has not heard of; unless this is a reload, run CACHE FLUSH once it is back")
 	}
 }
@@ -147,7 +148,7 @@ func (t *tier) claim(entries []*Entry) (mine []*Entry) {
 	return mine
 }
 
-func (t *tier) generation(table *Table, place int) string {
+func (t *tier) codec(table *Table, place int) codec {
 	return t.view.Load().shards[place].lease(table, nil)
 }
 
@@ -172,7 +173,20 @@ func (t *tier) fence(f *Fence) error {
 	if len(f.names) > 0 {
 		f.allowed = v.until
 	}
-	return t.judge(v, each(v, parts, func(h *shard, names []string) error { return h.fence(f, names) }))
+	found := make([][]string, len(parts))
+	raise := func(h *shard, names []string) (err error) {
+		found[h.number], err = h.fence(f, names)
+		return err
+	}
+	errs := each(v, parts, raise)
+	strangers := slices.DeleteFunc(missing(found, nil), func(name string) bool { return slices.Contains(f.names, name) })
+	if len(strangers) > 0 && slices.Contains(errs, nil) {
+		f.names = append(f.names, strangers...)
+		for i, err := range each(v, spread(v, strangers, itself), raise) {
+			errs[i] = cmp.Or(errs[i], err)
+		}
+	}
+	return t.judge(v, errs)
 }
 
 func (t *tier) extend(f *Fence) {
@@ -186,17 +200,24 @@ func (t *tier) extend(f *Fence) {
 func (t *tier) invalidate(f *Fence, owe bool) (intact bool, err error) {
 	v := t.view.Load()
 	parts := spread(v, f.names, itself)
+	found := make([][]string, len(parts))
 	var broken atomic.Bool
-	err = t.judge(v, each(v, parts, func(h *shard, names []string) error {
-		stood, err := h.invalidate(f, names)
+	errs := each(v, parts, func(h *shard, names []string) error {
+		o, err := h.invalidate(f, names)
 		if err != nil && owe {
 			h.owe(names, err)
 		}
-		if !stood {
+		if o.broken {
 			broken.Store(true)
 		}
+		found[h.number] = o.strangers
 		return err
-	}))
+	})
+	err = t.judge(v, errs)
+	if strangers := missing(found, f.names); len(strangers) > 0 && slices.Contains(errs, nil) {
+		broken.Store(true)
+		err = firstOf([]error{t.invalidateStrangers(strangers, owe), err})
+	}
 	intact, leased := !broken.Load(), v.excused
 	if f.token != "" {
 		leased = v.until
@@ -271,5 +292,5 @@ const CoverLimit = 2 * recordWait
 // Await waits, if err is a Premature, and reports whether its write may be tried again.
 func (c *Cache) Await(err error, deadline time.Time) bool {
 	p, ok := errors.AsType[*Premature](err)
-	return ok && c.shared.(*tier).await(p, deadline)
+	return ok && !p.unrecorded && c.shared.(*tier).await(p, deadline)
 }

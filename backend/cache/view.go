@@ -29,12 +29,12 @@ func hashTags() []string {
 	return tags
 }
 
-// A view is one reading of the epoch record. Without a record, a view has the
-// masters that were found last, all on, and no end.
+// A view is one reading of the epoch record.
 type view struct {
-	shards []shard
-	home   map[string]bool
-	until  instant // the end of the lease
+	recorded bool // it is installed
+	shards   []shard
+	home     map[string]bool
+	until    instant // the end of the lease
 	// excused is until, or later while the database does not answer.
 	excused  instant
 	replaced chan struct{}
@@ -141,13 +141,19 @@ func (h *shard) named() bool {
 
 // A Premature is a write that the epoch record does not allow yet. Cache.Await waits until it does.
 type Premature struct {
-	cause  error // of a failed call, if there was one
-	cutOff []int // the shards that must be off
+	cause      error // of a failed call, if there was one
+	cutOff     []int // the shards that must be off
+	unrecorded bool  // they cannot be, for lack of a record
 }
 
 var errSwitching = fmt.Errorf("%w: the proxies are changing masters, or the epoch record cannot be read", ErrAway)
 
-func (p *Premature) Error() string { return p.Unwrap().Error() }
+func (p *Premature) Error() string {
+	if p.unrecorded {
+		return p.cause.Error() + "; going on without it needs the epoch record, so run `throughline install`"
+	}
+	return p.Unwrap().Error()
+}
 
 func (p *Premature) Unwrap() error {
 	if p.cause == nil {
@@ -161,11 +167,11 @@ func (p *Premature) Unfenced() bool { return p.cause != nil }
 
 // judge returns a Premature if one of the shards that failed may still be read.
 func (t *tier) judge(v *view, errs []error) error {
-	p := &Premature{cause: firstOf(errs)}
+	p := &Premature{cause: firstOf(errs), unrecorded: !v.recorded}
 	for i, err := range errs {
 		if errors.Is(err, ErrPinned) {
 			return err
-		} else if err != nil && t.record != nil && (v.shards[i].Phase != off || now() >= v.until) {
+		} else if err != nil && (v.shards[i].Phase != off || now() >= v.until) {
 			p.cutOff = append(p.cutOff, i)
 		}
 	}

@@ -9,8 +9,14 @@ import (
 type Watcher struct {
 	all     *watchers
 	noticed func()
-	names   []string // guarded by all.mu
-	done    bool     // likewise
+	names   []string    // guarded by all.mu
+	held    []heldEntry // likewise
+	done    bool        // likewise
+}
+
+type heldEntry struct {
+	source *Source
+	name   string
 }
 
 type watchers struct {
@@ -43,6 +49,28 @@ func (w *Watcher) Follow(t *Table, e *Entry) {
 	all.inUse.Store(true)
 }
 
+// Hold has the Watcher also hear when e, which has been read, turns out to have
+// changed past the proxies, or cannot be read again within its bound.
+func (w *Watcher) Hold(e *Entry) {
+	s := e.Source
+	if s.table == nil || s.OnlyProxies() {
+		return
+	}
+	w.all.mu.Lock()
+	defer w.all.mu.Unlock()
+	if !w.done {
+		w.held = append(w.held, heldEntry{s, e.Name})
+		s.hold(e, w)
+	}
+}
+
+// Outdate acts as a notice would, unless there has been one.
+func (w *Watcher) Outdate() {
+	if w.Stop() {
+		w.noticed()
+	}
+}
+
 // Stop reports whether it came before any notice.
 func (w *Watcher) Stop() bool {
 	w.all.mu.Lock()
@@ -56,9 +84,12 @@ func (w *Watcher) stop() bool {
 			delete(w.all.byName, name)
 		}
 	}
+	for _, e := range w.held {
+		e.source.release(e.name, w)
+	}
 	w.all.inUse.Store(len(w.all.byName) > 0)
 	first := !w.done
-	w.names, w.done = nil, true
+	w.names, w.held, w.done = nil, nil, true
 	return first
 }
 

@@ -1,6 +1,8 @@
 package database
 
 import (
+	"context"
+	"errors"
 	"time"
 
 	"github.com/jmoiron/sqlx"
@@ -14,6 +16,18 @@ type Pool struct {
 
 // Pooled is a DB that keeps connections.
 type Pooled interface{ Pool() Pool }
+
+// Away probes db, and reports whether it is out of reach. Finding no free
+// connection does not show that.
+func Away(ctx context.Context, db DB) bool {
+	_, err := db.Query(ctx, "SELECT 1")
+	if pooled, ok := db.(Pooled); ok && ctx.Err() != nil {
+		if pool := pooled.Pool(); pool.InUse >= pool.Limit-1 { // the probe's own may be back
+			return false
+		}
+	}
+	return errors.Is(err, ErrUnavailable) || errors.Is(err, context.DeadlineExceeded)
+}
 
 // PoolOf adds up pools.
 func PoolOf(pools ...*sqlx.DB) (p Pool) {

@@ -3,12 +3,14 @@
 package epoch
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 
 	"github.com/jmoiron/sqlx"
 
+	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
 )
@@ -20,12 +22,23 @@ func Table(db database.DB) install.Table {
 	return install.Table{DB: db, Name: name, Version: 1, Columns: "id integer PRIMARY KEY, mark {name} NOT NULL, state {text} NOT NULL"}
 }
 
-// A Record implements cache.Record on an installed Table.
-type Record struct{ DB database.DB }
+// A Record implements cache.Record on the Table, which may come and go. It is for one goroutine.
+type Record struct {
+	DB        database.DB
+	installed bool
+}
 
 // Read implements cache.Record.
-func (r Record) Read(ctx context.Context) (mark, text string, err error) {
+func (r *Record) Read(ctx context.Context) (mark, text string, err error) {
+	if !r.installed { // the catalog answers without an error in the server's log
+		found, err := Table(r.DB).Describe(ctx)
+		if found == nil {
+			return "", "", cmp.Or(err, cache.ErrNoRecord)
+		}
+	}
 	rows, err := r.DB.Query(ctx, "SELECT mark, state FROM "+name+" WHERE id = 1")
+	_, rejected := errors.AsType[*database.RejectedError](err)
+	r.installed = !rejected
 	if err != nil || len(rows) == 0 {
 		return "", "", err
 	}
@@ -33,13 +46,13 @@ func (r Record) Read(ctx context.Context) (mark, text string, err error) {
 }
 
 // Unreachable implements cache.Record.
-func (Record) Unreachable(err error) bool {
+func (*Record) Unreachable(err error) bool {
 	return errors.Is(err, database.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded)
 }
 
 // Replace implements cache.Record. Marks are random, so that none comes back
 // after a database failover has lost a change.
-func (r Record) Replace(ctx context.Context, mark, text string) error {
+func (r *Record) Replace(ctx context.Context, mark, text string) error {
 	statement, args := "UPDATE "+name+" SET mark = ?, state = ? WHERE id = 1 AND mark = ?", []string{rand.Text(), text, mark}
 	if mark == "" {
 		statement, args = "INSERT INTO "+name+" (id, mark, state) VALUES (1, ?, ?)", args[:2]

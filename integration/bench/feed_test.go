@@ -33,7 +33,7 @@ func BenchmarkFeed(b *testing.B) {
 	db := harness.PostgresOn(b, postgres, fmt.Sprintf("CREATE TABLE items AS SELECT generate_series(1, %d) id, 0 v", bulkRows),
 		"ALTER TABLE items ADD PRIMARY KEY (id)", "VACUUM ANALYZE items")
 	redis := testserver.StartRedis(b)
-	file := fmt.Sprintf("database: %q\nredis: %s\nchanges: log\nmappings: [{key: 'item:{id}', table: items, value: v}]\n", db.URL, redis.URL)
+	file := fmt.Sprintf("database: %q\nredis: %s\nchanges: log\nmappings: [{key: 'item:{id}', table: items, value: v, max_staleness: 1h}]\n", db.URL, redis.URL)
 	harness.Install(b, db.URL, redis.URL, file)
 	proxy := harness.Serve(b, db.URL, redis.URL, file)
 	testserver.Eventually(b, "the feed is followed", func() bool { return strings.Contains(proxy.Output(), "following the change feed") })

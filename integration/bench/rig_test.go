@@ -91,7 +91,7 @@ func newRig(t testing.TB) *rig {
 }
 
 func (r *rig) throughline(settings string) *server {
-	p := harness.Serve(r.t, r.db.URL, r.behind.URL, settings+mapping)
+	p := harness.Serve(r.t, r.db.URL, r.behind.URL, "changes: off\n"+settings+mapping)
 	return r.attach(p.Process, p.Addr)
 }
 

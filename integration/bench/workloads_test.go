@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 
@@ -27,6 +28,7 @@ func (r *rig) workloads() []workload {
 	})
 
 	const redis, twemproxy, baseline, itself = "Redis", "twemproxy", "baseline", "the first row"
+	const unbounded = "`changes: off`"
 	get := func(s *server, pipeline, requests int) func() sample {
 		return r.hits(s, "GET kv", load{keys: hotKeys, pipeline: pipeline, requests: requests})
 	}
@@ -40,6 +42,8 @@ func (r *rig) workloads() []workload {
 	return []workload{
 		{"Local hit", redis, 0.9, beside(get(r.proxy, 1, 100_000)), get(r.redis, 1, 100_000)},
 		{"Local hit, pipeline 64", redis, 1.15, get(r.proxy, 64, 1_500_000), get(r.redis, 64, 1_500_000)},
+		{"Local hit, no feed", unbounded, 0.9, r.renewed(1, 400_000), get(r.proxy, 1, 400_000)},
+		{"Local hit, no feed, pipeline 64", unbounded, 0.9, r.renewed(64, 10_000_000), get(r.proxy, 64, 10_000_000)},
 		{"Redis hit", twemproxy, 0.8, get(r.noLocal, 1, 70_000), get(r.twemproxy, 1, 70_000)},
 		{"Redis hit, pipeline 16", twemproxy, 1.5, get(r.noLocal, 16, 400_000), get(r.twemproxy, 16, 400_000)},
 		{"Cold miss, pipeline 16", baseline, 4, r.misses(r.proxy), r.misses(r.baseline)},
@@ -70,6 +74,25 @@ func (r *rig) hits(s *server, what string, l load) func() sample {
 	return func() sample {
 		r.warm(s, command, prefix, l.keys)
 		return r.benchmark(s, l)
+	}
+}
+
+// renewed reads hot keys for several times their max_staleness. Its proxy is
+// killed afterwards, so that no renewal runs beside the peer.
+func (r *rig) renewed(pipeline, requests int) func() sample {
+	return func() sample {
+		p := harness.Serve(r.t, r.db.URL, r.behind.URL, mapping)
+		defer p.Kill()
+		s := r.attach(p.Process, p.Addr)
+		count := func(field string) float64 {
+			return r.number(s.client.InfoMap(r.t.Context(), "throughline").Item("Throughline", field))
+		}
+		r.warm(s, "GET", "kv", hotKeys)
+		queries, misses := count("queries"), count("misses")
+		result := r.hits(s, "GET kv", load{keys: hotKeys, pipeline: pipeline, requests: requests})()
+		seconds := float64(requests) / result.rate
+		fmt.Fprintf(os.Stderr, "  %.1f queries a second, %.0f misses\n", (count("queries")-queries)/seconds, count("misses")-misses)
+		return result
 	}
 }
 

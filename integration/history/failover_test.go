@@ -1,7 +1,6 @@
 package history
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -171,8 +170,8 @@ func partition(fatal bool) func(*run, *node, func()) bool {
 	}
 }
 
-// Each order of events here gives a stale read unless there is an epoch record.
-func TestOnlyTheRecordPreventsAStaleRead(t *testing.T) {
+// Each order of events here would give a stale read but for the epoch record.
+func TestTheRecordPreventsAStaleRead(t *testing.T) {
 	t.Parallel()
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -192,33 +191,31 @@ func TestOnlyTheRecordPreventsAStaleRead(t *testing.T) {
 			set()
 		}},
 	} {
-		for variant, want := range map[string]error{"with": nil, "without": ErrViolated} {
-			alongside(t, &running, name+"-"+variant, func(t *testing.T) {
-				r := setup{database: postgres, topology: c.topology, policy: "consistency: fresh", installed: want == nil}.start(t, 2)
-				reader, writer := r.nodes[0], r.nodes[1]
-				r.db.Run("INSERT INTO users (id, name) VALUES (1, 'old')")
-				r.awaitRecovery(reader)
-				r.awaitRecovery(writer)
+		alongside(t, &running, name, func(t *testing.T) {
+			r := setup{database: postgres, topology: c.topology, policy: "consistency: fresh", installed: true}.start(t, 2)
+			reader, writer := r.nodes[0], r.nodes[1]
+			r.db.Run("INSERT INTO users (id, name) VALUES (1, 'old')")
+			r.awaitRecovery(reader)
+			r.awaitRecovery(writer)
 
-				var ops []Op
-				do := func(n *node, op Op, command ...any) {
-					client := n.Client()
-					testserver.Eventually(t, "an answer", func() bool {
-						op.Row, op.Outcome, op.Call = 1, OK, Now()
-						harness.Check(t, op.record(client.Do(t.Context(), command...)))
-						op.Return = Now()
-						ops = append(ops, op)
-						return op.Outcome == OK
-					})
-				}
-				do(reader, Op{Kind: GetName}, "GET", "user:1:name")
-				c.write(r, reader, writer, func() { do(writer, Op{Kind: SetName, Arg: Row{Name: "new"}}, "SET", "user:1:name", "new") })
-				do(reader, Op{Kind: GetName}, "GET", "user:1:name")
-				if err := Judge(ops, map[int]Row{1: {Exists: true, Name: "old"}}, NeverStale); !errors.Is(err, want) {
-					t.Errorf("the verdict on %v is %v, want %v", ops, err, want)
-				}
-			})
-		}
+			var ops []Op
+			do := func(n *node, op Op, command ...any) {
+				client := n.Client()
+				testserver.Eventually(t, "an answer", func() bool {
+					op.Row, op.Outcome, op.Call = 1, OK, Now()
+					harness.Check(t, op.record(client.Do(t.Context(), command...)))
+					op.Return = Now()
+					ops = append(ops, op)
+					return op.Outcome == OK
+				})
+			}
+			do(reader, Op{Kind: GetName}, "GET", "user:1:name")
+			c.write(r, reader, writer, func() { do(writer, Op{Kind: SetName, Arg: Row{Name: "new"}}, "SET", "user:1:name", "new") })
+			do(reader, Op{Kind: GetName}, "GET", "user:1:name")
+			if err := Judge(ops, map[int]Row{1: {Exists: true, Name: "old"}}, NeverStale); err != nil {
+				t.Error(err)
+			}
+		})
 	}
 }
 

@@ -63,6 +63,7 @@ type Op struct {
 	Kind         Kind
 	Arg, Result  Row
 	Outcome      Outcome
+	Outside      bool          // it went past the proxies
 	Call, Return time.Duration // on one monotonic clock, such as Now
 }
 

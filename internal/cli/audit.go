@@ -77,12 +77,8 @@ func withStore(ctx context.Context, config *schema.Config, use func(database.DB,
 		return err
 	}
 	defer db.Close()
-	record, err := openRecord(ctx, config, db, bound)
-	if err != nil {
-		return err
-	}
 	store, err := backend.Open(db, bound, backend.Options{
-		Redis: config.Redis, Timeout: config.Limits.CommandTimeout, Record: record, Passive: true,
+		Redis: config.Redis, Timeout: config.Limits.CommandTimeout, Passive: true,
 		Log: log,
 	})
 	if err != nil {

@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/throughline/throughline/backend/behind"
-	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/changes/binlog"
 	"github.com/throughline/throughline/backend/changes/broker"
@@ -76,28 +74,6 @@ func check(ctx context.Context, part install.Part) error {
 	return part.Check(ctx)
 }
 
-// openRecord returns nil if the epoch record is not installed, and the file can do without it.
-func openRecord(ctx context.Context, config *schema.Config, db database.DB, bound *schema.Schema) (cache.Record, error) {
-	if config.Redis == "" {
-		return nil, nil
-	}
-	deployment, err := topology.Parse(config.Redis)
-	if err != nil {
-		return nil, fmt.Errorf("redis: %w", err)
-	}
-	switch err := check(ctx, epoch.Table(db)); {
-	case err == nil:
-		return epoch.Record{DB: db}, nil
-	case !errors.Is(err, install.ErrMissing):
-		return nil, err
-	case deployment.Kind != topology.Single && slices.ContainsFunc(bound.Tables, func(t *schema.Table) bool {
-		return t.Consistency == schema.Strong || t.Write == schema.Behind
-	}):
-		return nil, fmt.Errorf("consistency: strong and write: behind need the epoch record on Sentinel or Cluster, where a deposed master goes on answering: %w", err)
-	}
-	return nil, nil
-}
-
 // checkParts reports all that openStore would refuse, and what it would do without.
 func checkParts(ctx context.Context, r *checkup.Report, config *schema.Config, db database.DB, bound *schema.Schema, log *slog.Logger) {
 	for _, kind := range []schema.Changes{schema.ChangesLog, schema.ChangesTriggers} {
@@ -122,15 +98,17 @@ func checkParts(ctx context.Context, r *checkup.Report, config *schema.Config, d
 		_, err := broker.New(config.Broker, db, bound.Tables, nil, log)
 		r.Error("broker", err)
 	}
-	repairs, err := openRepairs(ctx, db)
-	if r.Error("", err); err == nil && repairs == nil && config.Redis != "" && !bound.WritesBehind() && config.Broker.URL == "" {
-		r.Warn("repair queue", fmt.Errorf("it is not installed, so an invalidation that misses Redis is lost if its proxy dies; %w", install.ErrMissing))
-	}
+	_, err := openRepairs(ctx, db)
+	r.Error("", err)
 	if deployment, err := topology.Parse(config.Redis); err == nil {
 		helpers = append(helpers, epoch.Table(db))
-		record, err := openRecord(ctx, config, db, bound)
-		if r.Error("epoch record", err); err == nil && record == nil && deployment.Kind != topology.Single {
-			r.Warn("epoch record", fmt.Errorf("it is not installed, so a proxy that still reaches a deposed master may serve old rows; %w", install.ErrMissing))
+		switch err := check(ctx, epoch.Table(db)); {
+		case !errors.Is(err, install.ErrMissing):
+			r.Error("epoch record", err)
+		case deployment.Kind == topology.Single:
+			r.Warn("epoch record", fmt.Errorf("it is not installed, so writes are refused while Redis is away; %w", install.ErrMissing))
+		default:
+			r.Error("epoch record", fmt.Errorf("on Sentinel and Cluster a deposed master goes on answering, so it is needed: %w", err))
 		}
 	}
 	r.Helpers(ctx, db, helpers...)

@@ -37,13 +37,9 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 	if err != nil {
 		return nil, err
 	}
-	record, err := openRecord(ctx, config, db, bound)
-	if err != nil {
-		return nil, err
-	}
 	store, err := backend.Open(db, bound, backend.Options{
 		Redis: config.Redis, LocalCache: config.LocalCache, Timeout: config.Limits.CommandTimeout, Log: log,
-		Repairs: repairs, Record: record, WriteBehind: config.WriteBehind,
+		Repairs: repairs, WriteBehind: config.WriteBehind,
 	})
 	if err != nil {
 		return nil, err

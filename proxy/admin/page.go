@@ -30,12 +30,37 @@ const listedMappings = 20
 
 // A status is what the page draws. Its maps go by a figure's label, or by "".
 type status struct {
-	Figures  map[string]map[string]float64 `json:"figures"`
-	Latency  map[string][]uint64           `json:"latency"`
-	Bounds   []float64                     `json:"bounds"` // of Latency's buckets, in seconds
-	Mappings []proxy.MappingStats          `json:"mappings"`
-	Others   proxy.MappingStats            `json:"others"` // the sum of those left out
-	Problems map[string]string             `json:"problems"`
+	Figures  map[string]map[string]float64  `json:"figures"`
+	Latency  map[string][]uint64            `json:"latency"`
+	Bounds   []float64                      `json:"bounds"` // of Latency's buckets, in seconds
+	Mappings []proxy.MappingStats           `json:"mappings"`
+	Others   proxy.MappingStats             `json:"others"` // the sum of those left out
+	Problems map[string]string              `json:"problems"`
+	Tables   map[backend.Voucher]*tableList `json:"tables"`
+}
+
+// listedTables is how many of a tableList the page names.
+const listedTables = 5
+
+// A tableList is the tables that have one voucher.
+type tableList struct {
+	Count int      `json:"count"`
+	First []string `json:"first"`
+	Bound float64  `json:"bound_seconds"` // the greatest
+}
+
+func byVoucher(tables []backend.TableStaleness) map[backend.Voucher]*tableList {
+	lists := map[backend.Voucher]*tableList{}
+	for _, t := range tables {
+		list := cmp.Or(lists[t.Voucher], &tableList{})
+		lists[t.Voucher] = list
+		list.Count++
+		list.Bound = max(list.Bound, t.Bound.Seconds())
+		if len(list.First) < listedTables {
+			list.First = append(list.First, t.Table)
+		}
+	}
+	return lists
 }
 
 func serveStatus(w http.ResponseWriter, v visit) {
@@ -55,6 +80,7 @@ func serveStatus(w http.ResponseWriter, v visit) {
 		s.Bounds = append(s.Bounds, bound.Seconds())
 	}
 	s.Mappings, s.Others = busiest(reading.Mappings())
+	s.Tables = byVoucher(reading.Tables())
 	serveJSON(w, s)
 }
 
@@ -96,6 +122,9 @@ type explanation struct {
 	SQL     string  `json:"sql"`
 	Tier    string  `json:"tier"`
 	Age     float64 `json:"age_seconds"`
+
+	Voucher backend.Voucher `json:"vouched_by"`
+	Bound   float64         `json:"max_staleness_seconds"`
 }
 
 func serveExplanation(w http.ResponseWriter, v visit) {
@@ -109,5 +138,5 @@ func serveExplanation(w http.ResponseWriter, v visit) {
 		http.Error(w, err.Error(), http.StatusNotFound)
 		return
 	}
-	serveJSON(w, explanation{mapping.Pattern, mapping.Table.ID(), e.SQL, e.Tier, e.Age.Seconds()})
+	serveJSON(w, explanation{mapping.Pattern, mapping.Table.ID(), e.SQL, e.Tier, e.Age.Seconds(), e.Voucher, e.Bound.Seconds()})
 }

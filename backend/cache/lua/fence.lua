@@ -1,9 +1,10 @@
 -- Replaces values and fill leases by a fence, or joins one. Pins stay.
--- KEYS: epoch, leases, entries. ARGV: token, life, a random value, channel,
--- notice, proxy, and '1' if the write is one that the pins stand for.
--- Returns the epoch and the other holders of local leases, or nothing if the
--- write would overtake queued ones.
-local stored = redis.call('MGET', unpack(KEYS, 3))
+-- KEYS: epoch, leases, entries, rosters. ARGV: token, life, a random value, channel,
+-- notice, proxy, '1' if the write is one that the pins stand for, and the number of rosters.
+-- Returns the epoch, the rosters and the other holders of local leases, or
+-- nothing if the write would overtake queued ones.
+local last_entry = #KEYS - ARGV[8]
+local stored = redis.call('MGET', unpack(KEYS, 3, last_entry))
 for i = 1, #stored do
   if is_pin(stored[i]) and ARGV[7] ~= '1' then
     return {}
@@ -22,4 +23,4 @@ for i = 1, #stored do
   end
 end
 publish(ARGV[4], ARGV[5])
-return add_holders({ epoch }, KEYS[2], ARGV[6], time)
+return add_holders(add_rosters({ epoch }, last_entry + 1, epoch, time), KEYS[2], ARGV[6], time)

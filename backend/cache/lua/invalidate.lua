@@ -1,11 +1,12 @@
 -- Removes values, fill leases and one writer's token. Pins and other tokens stay.
--- KEYS: epoch, entries. ARGV: token, the fence's epoch, channel, notice; then a
--- value and its life for each of the first entries, to store if nothing else
--- has touched its fence.
--- Returns 1 if the fence stood throughout.
-local time = now()
-local same_epoch = redis.call('GET', KEYS[1]) == ARGV[2]
-local stored = redis.call('MGET', unpack(KEYS, 2))
+-- KEYS: epoch, entries, rosters. ARGV: token, the fence's epoch, channel, notice,
+-- the number of rosters; then a value and its life for each of the first entries,
+-- to store if nothing else has touched its fence.
+-- Returns '1' if the fence stood throughout, and the rosters.
+local time, last_entry = now(), #KEYS - ARGV[5]
+local epoch = redis.call('GET', KEYS[1])
+local same_epoch = epoch == ARGV[2]
+local stored = redis.call('MGET', unpack(KEYS, 2, last_entry))
 local doomed = {}
 for i = 1, #stored do
   if not is_pin(stored[i]) then
@@ -26,8 +27,8 @@ for i = 1, #stored do
     end
     if others ~= '' then
       redis.call('SET', KEYS[i + 1], 'F' .. others, 'PX', last - time)
-    elseif mine == CLEAN and same_epoch and ARGV[2 * i + 3] then
-      redis.call('SET', KEYS[i + 1], ARGV[2 * i + 3], 'PX', ARGV[2 * i + 4])
+    elseif mine == CLEAN and same_epoch and ARGV[2 * i + 4] then
+      redis.call('SET', KEYS[i + 1], ARGV[2 * i + 4], 'PX', ARGV[2 * i + 5])
     end
     intact = intact and mine
   else
@@ -35,4 +36,4 @@ for i = 1, #stored do
   end
 end
 publish(ARGV[3], ARGV[4])
-return intact and 1 or 0
+return add_rosters({ intact and '1' or '0' }, last_entry + 1, epoch, time)

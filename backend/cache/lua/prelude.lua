@@ -2,12 +2,14 @@
 --
 --   epoch    <server> <random>
 --   a table  G <epoch> <generation>              or a fence
---   an entry V <generation> <shape> <times> <value>,
+--   an entry V <generation> <shape> <loaded> <life> <value>,
 --            L <generation> <token> (a fill lease), a fence, or
 --            P <batch id> " " <row> (a pin: the row has queued writes)
 --   a fence  F, then <token> <clean or spoiled> <expiry> for each writer
 --   leases   the registry, a sorted set: proxies by when they last renewed a
 --            local lease
+--   a roster a sorted set: a table's dependents by their expiry, and <server>
+--            for ever if none can be missing
 --   queue    a stream of write-behind batches, with the fields count and batch
 --   queued   the sum of their counts
 --
@@ -82,6 +84,24 @@ local function other_writers(fence, token, time)
     end
   end
   return others, last, mine
+end
+
+-- Appends the rosters from KEYS[first] on, each followed by ''. '?' is in those
+-- that are lost.
+local function add_rosters(reply, first, epoch, time)
+  for i = first, #KEYS do
+    local names = redis.call('ZRANGEBYSCORE', KEYS[i], time, '+inf')
+    if names[#names] == (epoch and epoch:sub(1, 16) or server()) then
+      names[#names] = nil
+    else
+      names = { '?' }
+    end
+    for _, name in ipairs(names) do
+      reply[#reply + 1] = name
+    end
+    reply[#reply + 1] = ''
+  end
+  return reply
 end
 
 -- A missing registry may have listed anyone. '?' stands for them, and sends no receipt.

@@ -6,8 +6,8 @@ import { bytes, count, duration, plural } from "./format.js";
 const SLOW_FEED = 30;
 const SLOW_QUEUE = 60;
 
-export function dependencies({ figures: f, problems }) {
-  return [database(f, problems), ...replicas(f, problems), redis(f), localTier(f), ...feeds(f, problems), mappingFile(f)];
+export function dependencies({ figures: f, problems, tables }) {
+  return [database(f, problems), ...replicas(f, problems), redis(f), localTier(f), ...feeds(f, problems), plainSQL(f, tables), mappingFile(f)];
 }
 
 function database(f, problems) {
@@ -52,7 +52,16 @@ function feeds(f, problems) {
     if (lag > SLOW_FEED) return [name, "warn", "Behind", details];
     return following ? [name, "good", "Following", details] : [name, "off", "Standing by", details];
   });
-  return all.length > 0 ? all : [["Change feed", "off", "Not used", "Plain SQL writes show when a row expires"]];
+  return all.length > 0 ? all : [["Change feed", "off", "Not used", "Set changes to see plain SQL writes at once"]];
+}
+
+function plainSQL(f, { feed, nothing, "changes: off": declared }) {
+  const name = "Plain SQL writes";
+  if (!nothing && declared) return [name, "off", "Not expected", "With changes: off they show when a row expires"];
+  if (!nothing) return [name, "good", "Seen at once", `A feed vouches for ${plural(feed.count, "table")}`];
+  const others = nothing.count - nothing.first.length;
+  const listed = nothing.first.join(", ") + (others > 0 ? ` and ${count(others)} more` : "");
+  return [name, "changes" in f.feed_following ? "warn" : "good", `Seen within ${duration(nothing.bound_seconds)}`, `No feed vouches for ${listed}`];
 }
 
 function mappingFile(f) {

@@ -150,6 +150,11 @@ function describe(e) {
     ["Table", element("code", "", e.table)],
     ["Tier", element("span", `pill ${e.tier}`, e.tier), " ", element("span", "quiet", where)],
     ["Age", cached ? duration(e.age_seconds) : "–"],
+    ["Plain SQL", {
+      feed: "Seen at once: a feed vouches for it",
+      nothing: `Seen within ${duration(e.max_staleness_seconds)}: no feed vouches for it`,
+      "changes: off": "Not expected, under changes: off",
+    }[e.vouched_by]],
   ];
   return [
     element("dl", "", ...rows.flatMap(([name, ...value]) => [element("dt", "", name), element("dd", "", ...value)])),
