@@ -72,7 +72,7 @@ func (f *follower) describe(id string) []naming {
 	if known {
 		return indexes
 	}
-	ctx, cancel := context.WithTimeout(f.store.closing, f.store.timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), f.store.timeout) // a feed delivers while it hands over
 	defer cancel()
 	t, err := f.store.db.Describe(ctx, id)
 	if err != nil && !errors.Is(err, database.ErrNoTransactions) {

@@ -14,7 +14,7 @@ func TestFeedsMoveWithThePrimary(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			onEach(t, func(t *testing.T, r rig) {
 				heir, redis := r.replica(), testserver.StartRedis(t)
-				mapping := fmt.Sprintf("changes: %s\nreplicas: [%q]\nmappings: [{key: 'n:{id}', table: t, value: n}]", kind, r.at(heir.addr))
+				mapping := fmt.Sprintf("changes: %s\nreplicas: [%q]\nmappings: [{key: 'n:{id}', table: t, value: n, max_staleness: 1h}]", kind, r.at(heir.addr))
 				harness.Install(t, r.url, redis.URL, mapping)
 				proxy := harness.Serve(t, r.url, redis.URL, mapping)
 				client := proxy.Client()
@@ -30,7 +30,6 @@ func TestFeedsMoveWithThePrimary(t *testing.T) {
 				r.await(heir, 2)
 				r.primary.Kill()
 				heir.Promote()
-				harness.Install(t, r.url, redis.URL, mapping) // Postgres needs a new slot
 				sees(heir, 2, 3)
 				harness.Serve(t, r.url, redis.URL, mapping).Client().Expect("GET n:1", "4")
 			})

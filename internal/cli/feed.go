@@ -2,10 +2,12 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/changes/pglog"
 )
 
 // A feed that fails its check is checked again after recheckEvery, or after
@@ -38,6 +40,9 @@ func (f *checkedFeed) ready(ctx context.Context) error {
 // Follow implements changes.Feed.
 func (f *checkedFeed) Follow(ctx context.Context, deliver func([]changes.Event) error) error {
 	if err := f.ready(ctx); err != nil {
+		if pg, ok := f.feed.(*pglog.Feed); ok {
+			err = errors.Join(err, pg.DropAbandonedSlot(ctx))
+		}
 		return err
 	}
 	return f.feed.Follow(ctx, deliver)

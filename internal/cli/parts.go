@@ -65,6 +65,9 @@ func partsOf(db database.DB, url string, tables []*schema.Table, log *slog.Logge
 			parts = append(parts, f)
 		}
 	}
+	if !slices.Contains(kinds, schema.ChangesLog) {
+		parts = append(parts, pglog.NoPermanentSlot(db))
+	}
 	return parts
 }
 
@@ -81,7 +84,11 @@ func checkParts(ctx context.Context, r *checkup.Report, config *schema.Config, d
 		case f == nil:
 		case kind == config.Changes:
 			r.Error("changes", f.Check(ctx))
-		case kind == schema.ChangesLog && db.Dialect() == database.MySQL: // it keeps nothing
+			if pg, ok := f.(*pglog.Feed); ok {
+				r.Warn("changes", pg.Warnings(ctx))
+			}
+		case kind == schema.ChangesLog: // nothing else of it grows
+			r.Warn("changes", pglog.NoPermanentSlot(db).Check(ctx))
 		default:
 			if left, _ := f.Uninstall(ctx); len(left) > 0 { // a failure here stops nothing
 				r.Warn("changes", fmt.Errorf("the %s feed is installed, and this file does not follow it; set changes: %[1]s, or run `throughline uninstall`", kind))

@@ -2,12 +2,14 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 
 	"github.com/throughline/throughline/backend"
 	"github.com/throughline/throughline/backend/behind"
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/changes/pglog"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/backend/repair"
@@ -27,6 +29,9 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 		if err := feed.ready(ctx); err != nil {
 			log.Warn("serving without the change feed until it can work; changes made with plain SQL are seen within max_staleness", "error", err)
 		}
+	}
+	if err := check(ctx, pglog.NoPermanentSlot(db)); errors.Is(err, install.ErrMissing) {
+		log.Warn("the database's disk may fill", "error", err)
 	}
 	if bound.WritesBehind() {
 		if err := check(ctx, install.Parts{behind.Applied(db), repair.Part(db)}); err != nil {

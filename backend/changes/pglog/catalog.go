@@ -2,7 +2,6 @@ package pglog
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"strings"
 
@@ -10,129 +9,158 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// A catalog is the published tables at one moment. It is never changed.
+// A catalog is the listed tables at one moment. It is never changed.
 type catalog struct {
-	digests map[string]string // of each table's definition, by ID
+	tables  map[string]table  // by ID
 	members map[string]member // by oid
+	misfits bool              // the publication needs a refit that this role can make
 }
 
-// A member is a relation that the log names: a published table or a partition of one.
+type table struct {
+	// Digests of what the log is silent about.
+	sources    string // which relations hold its rows, and since when each is published
+	definition string // all else that alters rows or their keys
+
+	whole bool                   // the log shows every change of its rows
+	keys  map[string]schema.Kind // the columns that identify its rows' entries; nil if unknown
+}
+
+// A member is a relation that the log may name.
 type member struct {
-	tables []string               // the IDs of the published tables that show its rows
-	keys   map[string]schema.Kind // the columns that identify their rows' entries
+	tables []string               // the IDs of the listed tables that show its rows
+	keys   map[string]schema.Kind // of all those
 }
 
-// A digest changes with whatever alters rows, or their keys, without a trace in
-// the log: a rewrite, columns, enum labels, unique indexes, partitions, and leaving
-// or joining the publication.
-const catalogSQL = `WITH RECURSIVE family(root, oid, entry) AS (
-	SELECT prrelid, prrelid, concat(r.oid, ' ', p.xmin) FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
-	WHERE pubname = '` + publication + `'
-	UNION SELECT root, inhrelid, i.xmin::text FROM family JOIN pg_inherits i ON inhparent = oid)
-SELECT n.nspname || '.' || t.relname, string_agg(c.oid::text, ' '), encode(sha256(textsend(concat(
-	array_agg((c.oid, c.relfilenode, c.relrowsecurity, entry) ORDER BY c.oid, entry),
-	ARRAY(SELECT (attnum, attname, atttypid, atttypmod, attcollation, attnotnull,
-		ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = atttypid ORDER BY oid))
-		FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0 ORDER BY attnum),
-	ARRAY(SELECT (indexrelid, indisprimary, indisvalid) FROM pg_index WHERE indrelid = t.oid AND indisunique ORDER BY indexrelid)))), 'hex')
-FROM family f JOIN pg_class c ON c.oid = f.oid JOIN pg_class t ON t.oid = root JOIN pg_namespace n ON n.oid = t.relnamespace
-GROUP BY t.oid, n.nspname, t.relname`
+// policedSQL is a condition on the table t. What a policy lets through may depend on
+// anything, such as other tables or the time.
+const policedSQL = `t.relrowsecurity AND EXISTS (SELECT FROM pg_policy WHERE polrelid = t.oid)`
 
-func (w *follower) readCatalog(ctx context.Context) error {
-	rows, err := w.query(ctx, catalogSQL)
+// catalogSQL has a row for each listed table, and a nameless one for the publication.
+//
+// Digests are made of the versions (xmin) of catalog rows, which also reveal a change
+// that was undone, and need no conversion of text. A table's row type changes with its
+// name. Enums and composite types may be nested, so all count for a column of a user's type.
+const catalogSQL = withoutJIT + membersSQL + `
+SELECT n.nspname || '.' || t.relname, oids, encode(sha256(textsend(sources)), 'hex'), encode(sha256(textsend(concat(
+		files, t.relrowsecurity, t.relforcerowsecurity, n.xmin, ' ', (SELECT xmin FROM pg_type WHERE oid = t.reltype),
+		(SELECT concat(array_agg(xmin::text ORDER BY attnum), CASE WHEN max(atttypid) >= 16384 THEN concat(
+			(SELECT sum(xmin::text::bigint) FROM pg_enum), ' ',
+			(SELECT sum(a.xmin::text::bigint) FROM pg_class c JOIN pg_attribute a ON attrelid = c.oid WHERE relkind = 'c')) END)
+			FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0),
+		ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = t.oid ORDER BY oid),
+		ARRAY(SELECT (indexrelid, indisprimary, indisvalid) FROM pg_index WHERE indrelid = t.oid AND indisunique ORDER BY indexrelid)))), 'hex'),
+	(sent AND NOT (` + policedSQL + `))::text
+FROM (SELECT root, string_agg(oid::text, ' ') AS oids,
+		array_agg((oid, link, entry, unfit) ORDER BY oid, link)::text AS sources, array_agg(relfilenode ORDER BY oid) AS files,
+		bool_and(coalesce(unfit = 'parent', NOT filtered, false)) AS sent
+	FROM member LEFT JOIN published USING (oid) GROUP BY root) m
+JOIN pg_class t ON t.oid = root JOIN pg_namespace n ON n.oid = t.relnamespace
+UNION ALL SELECT '', (SELECT string_agg(oid::text, ' ') FROM published), '', '', EXISTS (SELECT FROM misfit)::text`
+
+// readCatalog describes only the tables that differ from those of old.
+func (f *Feed) readCatalog(ctx context.Context, old *catalog) (*catalog, error) {
+	rows, err := f.query(ctx, catalogSQL)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	old, c := w.catalog.Load(), &catalog{map[string]string{}, map[string]member{}}
+	c := &catalog{tables: map[string]table{}, members: map[string]member{}}
 	for _, row := range rows {
-		c.digests[row[0]] = row[2]
-	}
-	if old != nil && maps.Equal(old.digests, c.digests) {
-		return nil
-	}
-	for _, row := range rows {
-		keys, err := w.keysOf(ctx, row[0])
-		if err != nil {
-			return err
+		id, oids := row[0], strings.Fields(row[1])
+		if id == "" {
+			c.misfits = row[4] == "true"
+			c.include(oids)
+			continue
 		}
-		for oid := range strings.FieldsSeq(row[1]) {
-			m := member{append(c.members[oid].tables, row[0]), maps.Clone(keys)}
-			maps.Copy(m.keys, c.members[oid].keys)
-			c.members[oid] = m
+		t := table{sources: row[2], definition: row[3], whole: row[4] == "true", keys: old.tables[id].keys}
+		if t.keys == nil || t.differs(old.tables[id]) {
+			t.keys = f.keysOf(ctx, id)
 		}
+		c.tables[id] = t
+		c.include(oids, id)
 	}
-	for _, t := range w.tables {
-		if c.digests[t.ID()] == "" && (old == nil || old.digests[t.ID()] != "") {
-			w.Log.Warn("a mapped table has left the publication, so plain SQL writes to it are seen late; run `throughline install`", "table", t.ID())
-		}
-	}
-	w.catalog.Store(c)
-	return nil
+	return c, ctx.Err()
 }
 
-func (f *Feed) keysOf(ctx context.Context, id string) (map[string]schema.Kind, error) {
+// include makes members of the relations, whose rows these tables show.
+func (c *catalog) include(oids []string, ids ...string) {
+	for _, oid := range oids {
+		m := c.members[oid]
+		if m.keys == nil {
+			m.keys = map[string]schema.Kind{}
+		}
+		for _, id := range ids {
+			m.tables = append(m.tables, id)
+			maps.Copy(m.keys, c.tables[id].keys)
+		}
+		c.members[oid] = m
+	}
+}
+
+// keysOf returns nil if it fails: the table then stands for its rows, and holds up no other.
+func (f *Feed) keysOf(ctx context.Context, id string) map[string]schema.Kind {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	keys := map[string]schema.Kind{}
 	t, err := f.db.Describe(ctx, id)
-	if t != nil {
-		t.TakeGroups(f.tables)
-		for _, c := range t.Columns {
-			if t.Identifies(c) {
-				keys[c.Name] = c.Kind
-			}
-		}
-	}
-	return keys, err
-}
-
-// watchCatalog invalidates the tables whose digest is not the stored one.
-//
-// Publishing a table does not wait for its writers, and what they wrote before is
-// not sent. So a change stays marked with a transaction id until all older
-// transactions have ended, and then invalidates once more. The mark also outlives
-// a follower that dies before it has delivered.
-func (w *follower) watchCatalog(ctx context.Context, resuming bool) error {
-	w.watching.Lock()
-	defer w.watching.Unlock()
-	if err := w.readCatalog(ctx); err != nil {
-		return err
-	}
-	digests, err := json.Marshal(w.catalog.Load().digests)
-	if err != nil {
-		return err
-	}
-	changed, err := w.query(ctx, `INSERT INTO `+stateTable+` (name, state, since)
-		SELECT coalesce(key, name), value, pg_current_xact_id() FROM json_each_text($1::json) FULL JOIN `+stateTable+` ON name = key
-		WHERE coalesce(key, name) <> '' AND value IS DISTINCT FROM state AND `+unhurried+`
-		ON CONFLICT (name) DO UPDATE SET state = excluded.state, since = excluded.since RETURNING name`, string(digests))
-	if err != nil {
-		return err
-	}
-	marked, err := w.query(ctx, `SELECT name, since::text, (since < pg_snapshot_xmin(pg_current_snapshot()))::text
-		FROM `+stateTable+` WHERE since IS NOT NULL`)
-	if err != nil {
-		return err
-	}
-	var outdated changes.Batch
-	var settled []string
-	for _, row := range marked {
-		if row[2] == "true" {
-			settled = append(settled, row[1])
-		}
-		if row[2] == "true" || resuming {
-			changed = append(changed, row)
-		}
-	}
-	if len(changed) == 0 {
+	if t == nil || err != nil {
 		return nil
 	}
-	for _, row := range changed {
-		outdated.Add(changes.Event{Table: row[0]})
+	t.TakeGroups(f.tables)
+	keys := map[string]schema.Kind{}
+	for _, c := range t.Columns {
+		if t.Identifies(c) {
+			keys[c.Name] = c.Kind
+		}
 	}
-	if err := w.deliver(outdated.Take()); err != nil {
-		return err
+	return keys
+}
+
+func (t table) differs(old table) bool {
+	return t.sources != old.sources || t.definition != old.definition
+}
+
+// since returns the tables that differ from those of old, and which of them have other sources.
+func (c *catalog) since(old *catalog) (changed, joined []string) {
+	for id, t := range c.tables {
+		if t.differs(old.tables[id]) {
+			changed = append(changed, id)
+		}
+		if t.sources != old.tables[id].sources {
+			joined = append(joined, id)
+		}
 	}
-	_, err = w.query(ctx, `UPDATE `+stateTable+` SET since = NULL WHERE since::text = ANY(string_to_array($1, ' ')) AND `+unhurried, strings.Join(settled, " "))
-	return err
+	for id := range old.tables {
+		if _, stays := c.tables[id]; !stays {
+			changed = append(changed, id)
+		}
+	}
+	return changed, joined
+}
+
+// lost reports whether a table that was whole in old is no longer.
+func (c *catalog) lost(old *catalog) bool {
+	for id, t := range old.tables {
+		if t.whole && !c.tables[id].whole {
+			return true
+		}
+	}
+	return false
+}
+
+// lacks reports whether an event is of an unknown relation.
+func (c *catalog) lacks(e changes.Event) bool {
+	_, known := c.members[e.Table]
+	return !known
+}
+
+// name turns events of relations into events of the tables that show their rows.
+func (c *catalog) name(events []changes.Event) (named []changes.Event) {
+	for _, e := range events {
+		if c.lacks(e) { // it is gone, and whose it was is not known
+			return everything
+		}
+		for _, e.Table = range c.members[e.Table].tables {
+			named = append(named, e)
+		}
+	}
+	return named
 }

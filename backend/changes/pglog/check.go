@@ -11,38 +11,31 @@ import (
 	"github.com/throughline/throughline/backend/install"
 )
 
-// Check implements install.Part.
+// Check implements install.Part. If the feed can work, it logs the Warnings.
 func (f *Feed) Check(ctx context.Context) error {
 	s, err := f.readStatus(ctx)
 	if err != nil {
 		return err
 	}
-	problems := []error{f.obstacles(ctx, s), f.checkSlot(s.slot), f.state.Check(ctx), f.problems(ctx, grantSQL)}
-	if !s.complete {
-		problems = append(problems, fmt.Errorf("publication %s is missing or leaves changes out; %w", publication, install.ErrMissing))
-	} else if len(s.unpublished) > 0 {
-		problems = append(problems, fmt.Errorf("publication %s lacks %s; %w", publication, strings.Join(s.unpublished, ", "), install.ErrMissing))
+	problems := []error{f.obstacles(ctx, s), permanentSlot{f}.Check(ctx), f.state.Check(ctx), f.problems(ctx, grantSQL), f.checkPublications(ctx)}
+	if unlisted := s.unlisted(); s.list.exists && len(unlisted) > 0 {
+		problems = append(problems, fmt.Errorf("publication %s lacks %s; %w", list, strings.Join(unlisted, ", "), install.ErrMissing))
 	}
-	return errors.Join(problems...)
-}
-
-func (f *Feed) checkSlot(s slot) error {
-	switch {
-	case !s.exists:
-		return fmt.Errorf("replication slot %s is missing; %w", f.slot, install.ErrMissing)
-	case !s.usable:
-		return fmt.Errorf("replication slot %s is lost, as when it falls behind by more than max_slot_wal_keep_size; %w", f.slot, install.ErrMissing)
+	if err := errors.Join(problems...); err != nil {
+		return err
 	}
+	f.logWarnings(ctx)
 	return nil
 }
 
 // obstacles returns the problems that installing does not mend.
 func (f *Feed) obstacles(ctx context.Context, s status) error {
-	problems := []error{s.unfit, f.problems(ctx, serverSQL, f.slot), f.checkStandbys(ctx), f.checkConnection(ctx)}
-	if !s.complete || len(s.unpublished) > 0 {
+	problems := []error{f.problems(ctx, serverSQL, f.slotPrefix()), f.checkStandbys(ctx), f.checkConnection(ctx)}
+	unlisted := s.unlisted()
+	if !s.list.right || !s.publication.exists || len(unlisted) > 0 {
 		problems = append(problems, f.problems(ctx, publisherSQL))
 	}
-	for _, name := range s.unpublished {
+	for _, name := range unlisted {
 		problems = append(problems, f.problems(ctx, ownerSQL, name))
 	}
 	return errors.Join(problems...)
@@ -60,12 +53,12 @@ func (f *Feed) problems(ctx context.Context, query string, args ...string) error
 const serverSQL = `SELECT format('wal_level is %s; run this and restart the server: ALTER SYSTEM SET wal_level = logical', current_setting('wal_level'))
 	WHERE current_setting('wal_level') <> 'logical'
 UNION ALL SELECT format('no replication slot is free; drop an unused one, or run this and restart the server: ALTER SYSTEM SET max_replication_slots = %s', count(*) + 1)
-	FROM pg_replication_slots HAVING count(*) >= current_setting('max_replication_slots')::int AND count(*) FILTER (WHERE slot_name = $1) = 0`
+	FROM pg_replication_slots HAVING count(*) >= current_setting('max_replication_slots')::int AND count(*) FILTER (WHERE slot_name::text SIMILAR TO $1 || '(_[ab])?') = 0`
 
 const publisherSQL = `SELECT format('role %1$I may not create a publication; run: GRANT CREATE ON DATABASE %2$I TO %1$I', current_user, current_database())
-	WHERE NOT has_database_privilege(current_database(), 'CREATE') AND NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '` + publication + `')
+	WHERE NOT has_database_privilege(current_database(), 'CREATE') AND (SELECT count(*) FROM pg_publication WHERE pubname IN (` + bothNames + `)) < 2
 UNION ALL SELECT format('only its owner may change publication %1$I; install as %2$s, or run: ALTER PUBLICATION %1$I OWNER TO %3$I', pubname, pubowner::regrole, current_user)
-	FROM pg_publication WHERE pubname = '` + publication + `' AND NOT pg_has_role(pubowner, 'USAGE')`
+	FROM pg_publication WHERE pubname IN (` + bothNames + `) AND NOT pg_has_role(pubowner, 'USAGE')`
 
 const ownerSQL = `SELECT format('only its owner may publish table %1$s; install as %2$s, or run: ALTER TABLE %1$s OWNER TO %3$I', $1::text, relowner::regrole, current_user)
 	FROM pg_class WHERE oid = $1::text::regclass AND NOT pg_has_role(relowner, 'USAGE')`

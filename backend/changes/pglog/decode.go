@@ -4,9 +4,11 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"unicode/utf8"
 
 	"github.com/jackc/pglogrepl"
 
@@ -24,6 +26,7 @@ type decoder struct {
 	catalog   *atomic.Pointer[catalog]
 	relations map[uint32]relation
 	events    changes.Batch
+	unicode   bool // the database layer returns text as it is stored
 }
 
 // covers reports whether a message is of a row that need not be parsed.
@@ -57,10 +60,10 @@ func (d *decoder) add(message pglogrepl.Message) {
 func (d *decoder) addRow(id uint32, before *pglogrepl.TupleData, whole bool, after *pglogrepl.TupleData) {
 	r := d.relations[id]
 	keys := d.catalog.Load().members[r.oid].keys
-	d.events.Add(changes.Event{Table: r.oid, Before: r.image(before, whole, keys), After: r.image(after, true, keys)})
+	d.events.Add(changes.Event{Table: r.oid, Before: d.image(r, before, whole, keys), After: d.image(r, after, true, keys)})
 }
 
-func (r relation) image(tuple *pglogrepl.TupleData, whole bool, keys map[string]schema.Kind) changes.Image {
+func (d *decoder) image(r relation, tuple *pglogrepl.TupleData, whole bool, keys map[string]schema.Kind) changes.Image {
 	if tuple == nil {
 		return nil
 	}
@@ -71,13 +74,21 @@ func (r relation) image(tuple *pglogrepl.TupleData, whole bool, keys map[string]
 		case !isKey || !whole && c.Flags&1 == 0:
 		case v.DataType == pglogrepl.TupleDataTypeNull:
 			image[c.Name] = schema.Null
-		case v.DataType == pglogrepl.TupleDataTypeText && len(v.Data) <= changes.MaxValue: // not an unchanged TOAST value
+		case v.DataType == pglogrepl.TupleDataTypeText && len(v.Data) <= changes.MaxValue && d.legible(v.Data): // not an unchanged TOAST value
 			if text, sure := spell(kind, string(v.Data)); sure {
 				image[c.Name] = schema.ValueOf(text)
 			}
 		}
 	}
 	return image
+}
+
+// legible reports whether stored text is the UTF-8 that the database layer would return.
+func (d *decoder) legible(text []byte) bool {
+	if d.unicode {
+		return utf8.Valid(text)
+	}
+	return !slices.ContainsFunc(text, func(b byte) bool { return b >= utf8.RuneSelf })
 }
 
 var ordinaryTime = regexp.MustCompile(`^(\d{4}-\d\d-\d\d) ([\d:.]+)(\+00)?$`)

@@ -2,7 +2,6 @@ package pglog
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,48 +10,152 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/throughline/throughline/backend/changes"
 )
 
 const (
-	// watchEvery is how often the catalog is read and the slot advanced.
-	watchEvery = 500 * time.Millisecond
+	// upkeepEvery is how often the follower sees that it does no harm.
+	upkeepEvery = time.Second
 	// maxPause is the longest pause between two looks at an invisible commit.
 	maxPause = 50 * time.Millisecond
 )
 
-// A follower delivers what a stream receives, while it holds the slot.
+var everything = []changes.Event{{}}
+
+// A follower delivers what a stream receives, while it holds a slot.
 type follower struct {
 	*Feed
-	receiver func([]changes.Event) error
-	stream   *stream
-	pid      uint32 // of the server process that holds the slot for it
-	catalog  atomic.Pointer[catalog]
+	slot    string
+	pid     string // of the server process that holds the slot for it
+	stream  *stream
+	catalog atomic.Pointer[catalog]
 
-	delivering, watching sync.Mutex
+	delivering sync.Mutex
+	receiver   func([]changes.Event) error // nil once Follow has returned
 
-	delivered atomic.Uint64 // an LSN
-	// The slot never passes horizon, which is stored. One that is found beyond it
-	// was made anew or moved by someone else, and has skipped changes.
-	horizon pglogrepl.LSN
-	quiet   pglogrepl.LSN // the log's end after horizon was stored
+	looked  atomic.Bool         // since keepLooking last asked
+	looking *semaphore.Weighted // guards the rest
+	last    proof
+	// pending has the tables that are to be delivered whole, each once all
+	// transactions up to this id have ended.
+	pending map[string]uint64
+}
+
+func newFollower(f *Feed, slot string, deliver func([]changes.Event) error) *follower {
+	return &follower{Feed: f, slot: slot, receiver: deliver, looking: semaphore.NewWeighted(1), pending: map[string]uint64{}}
 }
 
 func (w *follower) deliver(events []changes.Event) error {
 	w.delivering.Lock()
 	defer w.delivering.Unlock()
+	if w.receiver == nil {
+		return changes.ErrNotFollowing
+	}
 	return w.receiver(events)
 }
 
-func (w *follower) run(ctx context.Context, group *errgroup.Group) error {
-	if err := w.resume(ctx); err != nil {
+func (w *follower) retire() {
+	w.current.Store(nil)
+	w.delivering.Lock()
+	defer w.delivering.Unlock()
+	w.receiver = nil
+}
+
+// run follows on conn until something fails, or stop ends and it has handed over.
+func (w *follower) run(stop context.Context, conn *pgconn.PgConn) error {
+	defer w.retire()
+	w.pid = fmt.Sprint(conn.PID())
+	w.stream = newStream(conn, &w.catalog)
+	group, ctx := errgroup.WithContext(context.WithoutCancel(stop))
+	group.Go(func() error { return w.stream.run(ctx) })
+	group.Go(func() error { return w.keepHarmless(ctx) })
+	group.Go(func() error {
+		if err := w.begin(ctx); err != nil {
+			return err
+		}
+		// Apart, as reading the catalog takes many times as long as an event.
+		group.Go(func() error { return w.keepLooking(ctx) })
+		return w.keepForwarding(ctx)
+	})
+	group.Go(func() error {
+		<-ctx.Done()
+		return conn.Conn().Close() // ends the slot, even if a delivery hangs
+	})
+	group.Go(func() error {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-stop.Done():
+		}
+		if w.current.Load() == w {
+			if err := w.handOver(ctx); err != nil {
+				w.Log.Info("the change feed was not handed over, so its next follower empties the cache", "error", err)
+			}
+		}
+		return stop.Err()
+	})
+	return group.Wait()
+}
+
+// begin makes w the follower.
+func (w *follower) begin(ctx context.Context) error {
+	inherits, err := w.awaitTurn(ctx)
+	if err != nil {
 		return err
 	}
-	// Apart, as reading the catalog takes many times as long as an event.
-	group.Go(func() error { return w.keepWatch(ctx) })
+	if !inherits {
+		if err := w.awaitWriters(ctx); err != nil {
+			return err
+		}
+		if err := w.deliver(everything); err != nil {
+			return err
+		}
+	}
+	w.current.Store(w)
+	return w.deliver(nil)
+}
+
+// awaitWriters waits for the transactions in progress. One of them may have logged
+// its commit before the slot began, and not be visible yet.
+func (w *follower) awaitWriters(ctx context.Context) error {
+	xid, err := w.note(ctx, tick, "")
+	if err != nil {
+		return err
+	}
+	_, err = changes.TimeUntil(ctx, func() (bool, error) {
+		now, err := w.now(ctx)
+		return now.oldest > xid, err
+	})
+	return err
+}
+
+// keepHarmless ends a follower whose slot keeps too much WAL, whatever holds it up,
+// and does the guard's work where there is none.
+func (w *follower) keepHarmless(ctx context.Context) error {
+	for reported := ""; ; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(upkeepEvery):
+		}
+		if _, err := w.now(ctx); err != nil {
+			return err
+		}
+		if !w.catalog.Load().misfits {
+			continue
+		}
+		if err := w.refit(ctx); err != nil && ctx.Err() == nil && err.Error() != reported {
+			reported = err.Error()
+			w.Log.Warn("cannot fit the publication to a changed table; run `throughline install`", "error", err)
+		}
+	}
+}
+
+func (w *follower) keepForwarding(ctx context.Context) error {
 	for {
 		if err := w.forward(ctx, w.stream.take()); err != nil {
 			return err
@@ -61,97 +164,27 @@ func (w *follower) run(ctx context.Context, group *errgroup.Group) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-w.stream.arrived:
-		case <-time.After(watchEvery): // the log's end moves without events too
 		}
 	}
 }
 
-// resume invalidates what has changed unseen since the last follower.
-func (w *follower) resume(ctx context.Context) error {
-	whole, err := w.value(ctx, `SELECT 1 FROM pg_replication_slots, `+stateTable+`
-		WHERE slot_name = $1 AND CASE WHEN name = '' THEN confirmed_flush_lsn <= state::pg_lsn END`, w.slot)
-	if err == nil && whole == "" {
-		err = w.deliver(everything)
-	}
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(w.watchCatalog(ctx, true), w.moveHorizon(ctx)); err != nil {
-		return err
-	}
-	return w.deliver(nil)
-}
-
-func (w *follower) keepWatch(ctx context.Context) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(watchEvery):
-		}
-		// Storing the horizon moves the log's end, which is no reason to do it again.
-		delivered := pglogrepl.LSN(w.delivered.Load())
-		if delivered > w.quiet {
-			if err := w.moveHorizon(ctx); err != nil {
-				return err
-			}
-		}
-		w.stream.confirmed.Store(uint64(min(delivered, w.horizon)))
-		if err := w.watchCatalog(ctx, false); err != nil {
-			return err
-		}
-	}
-}
-
-// unhurried keeps a write to the state table from waiting for a disk or a standby.
-// Losing one costs an invalidation.
-const unhurried = `set_config('synchronous_commit', 'off', true) = 'off'`
-
-func (w *follower) moveHorizon(ctx context.Context) error {
-	horizon, err := w.value(ctx, `INSERT INTO `+stateTable+` (name, state)
-		SELECT '', pg_current_wal_insert_lsn() FROM pg_replication_slots WHERE slot_name = $1 AND active_pid::text = $2 AND `+unhurried+`
-		ON CONFLICT (name) DO UPDATE SET state = excluded.state RETURNING state`, w.slot, fmt.Sprint(w.pid))
-	if err != nil {
-		return err
-	}
-	if horizon == "" {
-		return fmt.Errorf("replication slot %s is no longer this proxy's", w.slot)
-	}
-	quiet, err := w.value(ctx, `SELECT pg_current_wal_insert_lsn()::text`)
-	if err != nil {
-		return err
-	}
-	return errors.Join(w.horizon.Scan(horizon), w.quiet.Scan(quiet))
-}
-
-// forward delivers commits under the names of the published tables.
+// forward delivers commits under the names of the listed tables.
 func (w *follower) forward(ctx context.Context, c commits) error {
 	if err := w.awaitVisible(ctx, c.xids); err != nil {
 		return err
 	}
 	events := c.events.Take()
-	unknown := func(e changes.Event) bool { return w.catalog.Load().members[e.Table].tables == nil }
-	if slices.ContainsFunc(events, unknown) { // a new partition, say
-		if err := w.watchCatalog(ctx, false); err != nil {
+	if slices.ContainsFunc(events, w.catalog.Load().lacks) { // a new partition, say
+		if _, err := w.look(ctx); err != nil {
 			return err
 		}
 	}
-	var named []changes.Event
-	for _, e := range events {
-		if unknown(e) { // it is gone, and whose it was is not known
-			named = everything
-			break
-		}
-		for _, e.Table = range w.catalog.Load().members[e.Table].tables {
-			named = append(named, e)
-		}
-	}
-	if len(named) > 0 {
+	if named := w.catalog.Load().name(events); len(named) > 0 {
 		if err := w.deliver(named); err != nil {
 			return err
 		}
 	}
-	w.delivered.Store(uint64(c.end))
+	w.stream.delivered.Store(uint64(c.end))
 	return nil
 }
 

@@ -2,87 +2,102 @@ package pglog
 
 import (
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
-	"github.com/throughline/throughline/schema"
 )
-
-// options name each partition in the log, since truncating one is otherwise not sent.
-const options = `(publish = 'insert, update, delete, truncate', publish_via_partition_root = false)`
 
 // A status is how much is installed.
 type status struct {
-	slot        slot
-	published   bool     // the publication exists
-	complete    bool     // and has the options
-	unpublished []string // quoted names
-	unfit       error    // why tables must not be published
+	list, publication publicationStatus
+	options           string // that the publication needs on this server
+	guarded           bool
+	misfits           bool
+	tables            []mappedTable
 }
+
+type publicationStatus struct{ exists, right bool }
+
+type mappedTable struct {
+	name    string // quoted
+	unfit   string // why it cannot be listed
+	listed  bool
+	policed bool
+}
+
+// unlisted returns the names of the tables that have yet to be listed.
+func (s status) unlisted() (names []string) {
+	for _, t := range s.tables {
+		if t.unfit == "" && !t.listed {
+			names = append(names, t.name)
+		}
+	}
+	return names
+}
+
+// renames reports whether the publication is from before there was a list. It then
+// names the tables of all files, and becomes the list.
+func (s status) renames() bool { return s.publication.exists && !s.list.exists }
+
+const statusSQL = `SELECT (SELECT ` + sendsNothing + ` FROM pg_publication WHERE pubname = '` + list + `')::text,
+	(SELECT ` + sendsAll + ` AND to_jsonb(p) ->> 'pubgencols' IS DISTINCT FROM 'n' FROM pg_publication p WHERE pubname = '` + publication + `')::text,
+	EXISTS (` + guardedSQL + ` AND (SELECT prosrc FROM pg_proc WHERE oid = evtfoid) = $1)::text,
+	(current_setting('server_version_num')::int >= 180000)::text`
+
+const mappedSQL = `SELECT format('%s.%I', relnamespace::regnamespace, relname),
+	CASE WHEN relkind NOT IN ('r', 'p') THEN 'kind' WHEN relpersistence <> 'p' THEN 'unlogged' END,
+	(t.oid IN (SELECT prrelid FROM pg_publication_rel WHERE prpubid = (SELECT oid FROM pg_publication
+		WHERE pubname IN (` + bothNames + `) ORDER BY pubname = '` + list + `' DESC LIMIT 1)))::text,
+	(` + policedSQL + `)::text
+FROM pg_class t WHERE oid = ANY(ARRAY(SELECT to_regclass(name)::oid FROM json_array_elements_text($1::json) name)) ORDER BY oid`
 
 func (f *Feed) readStatus(ctx context.Context) (s status, err error) {
 	if err := install.NeedPostgres(ctx, f.db, 13, "changes: log"); err != nil {
 		return s, err
 	}
-	complete, err := f.value(ctx, `SELECT (pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot)::text
-		FROM pg_publication WHERE pubname = $1`, publication)
+	rows, err := f.query(ctx, statusSQL, guardBody)
 	if err != nil {
 		return s, err
 	}
-	s.published, s.complete = complete != "", complete == "true"
-	for _, t := range f.tables {
-		key := database.List(t.Primary.Columns, ", ", quoteColumn)
-		relations, err := f.query(ctx, relationsSQL, database.Quote(t.Namespace)+"."+database.Quote(t.Name))
-		if err != nil {
-			return s, err
-		}
-		for _, r := range relations {
-			if remedy, unfit := remedies[r[1]]; unfit {
-				s.unfit = errors.Join(s.unfit, errors.New(strings.NewReplacer("{table}", r[0], "{key}", key).Replace("table {table} "+remedy)))
-			} else if r[2] == "true" && !slices.Contains(s.unpublished, r[0]) {
-				s.unpublished = append(s.unpublished, r[0])
-			}
-		}
+	row := rows[0]
+	s.list = publicationStatus{exists: row[0] != "", right: row[0] == "true"}
+	s.publication = publicationStatus{exists: row[1] != "", right: row[1] == "true"}
+	s.guarded = row[2] == "true"
+	s.options = "publish = 'insert, update, delete, truncate', publish_via_partition_root = false"
+	if row[3] == "true" {
+		s.options += ", publish_generated_columns = stored"
 	}
-	s.slot, err = f.readSlot(ctx)
+	misfit, err := f.value(ctx, withoutJIT+membersSQL+`SELECT verb FROM misfit LIMIT 1`)
+	if err != nil {
+		return s, err
+	}
+	s.misfits = misfit != ""
+	s.tables, err = f.readMapped(ctx)
 	return s, err
 }
 
-func quoteColumn(_ int, c *schema.Column) string { return database.Quote(c.Name) }
-
-// relationsSQL lists a table and all below it: the name, what makes it unfit, and
-// whether it has yet to be published. Partitions are published with their parent.
-const relationsSQL = `WITH RECURSIVE family(oid) AS (SELECT $1::regclass::oid UNION SELECT inhrelid FROM family JOIN pg_inherits ON inhparent = oid)
-SELECT format('%s.%I', relnamespace::regnamespace, relname),
-	CASE WHEN relkind NOT IN ('r', 'p') THEN 'kind'
-		WHEN relpersistence <> 'p' THEN 'unlogged'
-		WHEN relkind = 'p' THEN CASE WHEN NOT keyed THEN 'partitioned' END
-		WHEN relreplident = 'f' OR relreplident = 'd' AND keyed THEN NULL
-		WHEN relreplident = 'i' AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisreplident AND indisvalid) THEN NULL
-		WHEN keyed THEN 'default' ELSE 'full' END,
-	((c.oid = $1::regclass OR NOT relispartition) AND NOT EXISTS (SELECT FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
-		WHERE prrelid = c.oid AND pubname = '` + publication + `'))::text
-FROM family JOIN pg_class c USING (oid),
-	LATERAL (SELECT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate) AS keyed) k
-ORDER BY c.oid`
-
-const noIdentity = "has no replica identity, so publishing it would make its UPDATEs and DELETEs fail; run: ALTER TABLE {table} REPLICA IDENTITY "
-
-var remedies = map[string]string{
-	"kind":     "is a materialized view or a foreign table, which the log does not show; map it in a file with `changes: off`",
-	"unlogged": "is not in the log; run: ALTER TABLE {table} SET LOGGED",
-	"default":  noIdentity + "DEFAULT",
-	"full":     noIdentity + "FULL",
-	"partitioned": "needs a primary key that is not deferrable, or UPDATEs of its future partitions would fail once it is published; " +
-		"drop any deferrable one and run: ALTER TABLE {table} ADD PRIMARY KEY ({key})",
+func (f *Feed) readMapped(ctx context.Context) (tables []mappedTable, err error) {
+	names := []string{}
+	for _, t := range f.tables {
+		names = append(names, database.Quote(t.Namespace)+"."+database.Quote(t.Name))
+	}
+	array, err := json.Marshal(names)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := f.query(ctx, mappedSQL, string(array))
+	for _, row := range rows {
+		tables = append(tables, mappedTable{name: row[0], unfit: row[1], listed: row[2] == "true", policed: row[3] == "true"})
+	}
+	return tables, err
 }
 
-// Install implements install.Part. It refuses what would break the application's
-// writes, and what the server or this role cannot carry out.
+// Install implements install.Part. It fails if the server or this role does not allow
+// the feed for the tables, so it also answers that question. A table that the log
+// cannot show is no failure: see Warnings.
 func (f *Feed) Install(ctx context.Context) ([]string, error) {
 	s, err := f.readStatus(ctx)
 	if err != nil {
@@ -91,62 +106,72 @@ func (f *Feed) Install(ctx context.Context) ([]string, error) {
 	if err := f.obstacles(ctx, s); err != nil {
 		return nil, err
 	}
-	statements, err := f.state.Install(ctx)
+	statements, err := install.Parts{permanentSlot{f}, f.state}.Install(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// A slot cannot read past a time at which its publication was missing.
-	renew := !s.slot.usable || !s.published
-	if renew && s.slot.exists {
-		statements = append(statements, f.dropSlot())
+	publishing := s.publishing()
+	if len(publishing) > 0 || s.misfits {
+		publishing = append(publishing, refitStatements()...)
 	}
-	if !s.published {
-		statements = append(statements, "CREATE PUBLICATION "+publication+" WITH "+options)
-	} else if !s.complete {
-		statements = append(statements, "ALTER PUBLICATION "+publication+" SET "+options)
-	}
-	for _, name := range s.unpublished {
-		statements = append(statements, "ALTER PUBLICATION "+publication+" ADD TABLE ONLY "+name)
-	}
-	if renew {
-		statements = append(statements, "DELETE FROM "+stateTable+" WHERE name = ''",
-			fmt.Sprintf("SELECT pg_create_logical_replication_slot('%s', 'pgoutput')", f.slot))
-	}
-	return statements, nil
+	return append(statements, publishing...), nil
 }
 
-// Uninstall implements install.Part.
-func (f *Feed) Uninstall(ctx context.Context) (statements []string, err error) {
-	s, err := f.readSlot(ctx)
+// publishing returns the statements that the publications and the guard lack.
+func (s status) publishing() (statements []string) {
+	const nothing = "(publish = '')"
+	switch {
+	case s.renames():
+		statements = append(statements, "DELETE FROM "+stateTable,
+			"ALTER PUBLICATION "+publication+" RENAME TO "+list, "ALTER PUBLICATION "+list+" SET "+nothing)
+	case !s.list.exists:
+		statements = append(statements, "CREATE PUBLICATION "+list+" WITH "+nothing)
+	case !s.list.right:
+		statements = append(statements, "ALTER PUBLICATION "+list+" SET "+nothing)
+	}
+	switch {
+	case s.renames() || !s.publication.exists:
+		statements = append(statements, "CREATE PUBLICATION "+publication+" WITH ("+s.options+")")
+	case !s.publication.right:
+		statements = append(statements, "ALTER PUBLICATION "+publication+" SET ("+s.options+")")
+	}
+	for _, name := range s.unlisted() {
+		statements = append(statements, "ALTER PUBLICATION "+list+" ADD TABLE ONLY "+name)
+	}
+	if !s.guarded {
+		statements = append(statements, createGuard)
+	}
+	return statements
+}
+
+// Uninstall implements install.Part. Slots go after the publications, without which
+// no proxy opens another.
+func (f *Feed) Uninstall(ctx context.Context) ([]string, error) {
+	anySlot := f.slotPrefix() + "(_[ab])?"
+	rows, err := f.query(ctx, `SELECT $1::text WHERE to_regprocedure('`+guard+`()') IS NOT NULL
+		UNION ALL SELECT 'DROP PUBLICATION IF EXISTS ' || pubname FROM pg_publication WHERE pubname IN (`+bothNames+`)
+		UNION ALL SELECT $2::text WHERE EXISTS (SELECT FROM pg_replication_slots WHERE slot_name::text SIMILAR TO $3)`,
+		dropGuard, dropSlots(anySlot), anySlot)
 	if err != nil {
 		return nil, err
-	}
-	if s.exists {
-		statements = append(statements, f.dropSlot())
-	}
-	published, err := f.value(ctx, `SELECT 1 FROM pg_publication WHERE pubname = $1`, publication)
-	if err != nil {
-		return nil, err
-	}
-	if published != "" {
-		statements = append(statements, "DROP PUBLICATION IF EXISTS "+publication)
 	}
 	rest, err := f.state.Uninstall(ctx)
-	return append(statements, rest...), err
+	return append(slices.Concat(rows...), rest...), err
 }
 
-// dropSlot disconnects the follower, and any that takes its place.
-func (f *Feed) dropSlot() string {
+// dropSlots disconnects the followers of the slots whose names match, and any that
+// take their place.
+func dropSlots(pattern string) string {
 	return fmt.Sprintf(`DO $$ BEGIN
   FOR attempt IN 1..200 LOOP
     BEGIN
-      PERFORM pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = '%[1]s';
-      PERFORM pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = '%[1]s';
+      PERFORM pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name::text SIMILAR TO '%[1]s';
+      PERFORM pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name::text SIMILAR TO '%[1]s';
       RETURN;
-    EXCEPTION WHEN object_in_use THEN
+    EXCEPTION WHEN object_in_use OR undefined_object THEN
       PERFORM pg_sleep(0.05);
     END;
   END LOOP;
   RAISE 'replication slot %[1]s stays in use; stop the proxies first';
-END $$`, f.slot)
+END $$`, pattern)
 }

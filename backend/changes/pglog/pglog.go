@@ -1,22 +1,19 @@
 // Package pglog is the change feed of PostgreSQL's logical replication.
 //
-// A publication names the tables. A replication slot is both the lock, as one
-// connection at a time may use it, and the position. The log is silent about DDL
-// and about its own gaps, so a helper table keeps what reveals them.
+// A temporary replication slot is the follower's lock and its position, so nothing
+// keeps WAL once the follower is gone. A new follower has missed changes, unless the
+// old one handed over. The log is silent about DDL, which the catalog reveals.
 package pglog
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
@@ -25,7 +22,6 @@ import (
 )
 
 const (
-	publication = install.Prefix + "changes"
 	stateTable  = install.Prefix + "log"
 	application = install.Prefix + "feed"
 
@@ -33,113 +29,64 @@ const (
 	timeout = 10 * time.Second
 )
 
-// session is the replication connection's settings.
-var session = map[string]string{
-	"replication": "database", "application_name": application,
-	"wal_sender_timeout": "5s", // frees the slot of a frozen follower
-	// Values are spelled as the database layer spells them.
-	"client_encoding": "UTF8", "DateStyle": "ISO, MDY", "TimeZone": "UTC",
-	"IntervalStyle": "postgres", "extra_float_digits": "3", "bytea_output": "hex",
-}
-
-// Feed is a changes.Feed and an install.Part. One goroutine at a time may Follow.
+// Feed is a changes.Feed, Prover and Gauge, and an install.Part. One goroutine at a
+// time may Follow.
 type Feed struct {
-	Log *slog.Logger // for warnings; may be replaced before Follow
+	Log *slog.Logger // for warnings; may be replaced before the first call
 
 	db     database.DB
 	url    string
 	tables []*schema.Table
-	slot   string
 	state  install.Table
 
 	current atomic.Pointer[follower] // nil unless it follows
 
-	slotless bool // the cache was emptied when the slot was found gone
+	idleSince time.Time // of the permanent slot, or zero
 }
 
 // New returns the feed of db, which is at url. tables are the mapped ones.
 func New(db database.DB, url string, tables []*schema.Table) *Feed {
-	// Slots are the whole server's, so the name has the database's oid.
-	oid := db.ID()[strings.LastIndex(db.ID(), ":")+1:]
 	return &Feed{
-		Log: slog.Default(), db: db, url: url, tables: tables, slot: install.Prefix + oid,
+		Log: slog.Default(), db: db, url: url, tables: tables,
 		state: install.Table{DB: db, Name: stateTable, Version: 1, Columns: "name {name} PRIMARY KEY, state {text}, since xid8"},
 	}
 }
 
-// Follow implements changes.Feed.
+// slotPrefix begins the names of the database's slots. Slots are the whole
+// server's, so it has the database's oid.
+func (f *Feed) slotPrefix() string {
+	id := f.db.ID()
+	return install.Prefix + id[strings.LastIndex(id, ":")+1:]
+}
+
+// Follow implements changes.Feed. When ctx ends, it goes on delivering for up to
+// handoverLimit, so that a successor misses nothing.
 func (f *Feed) Follow(ctx context.Context, deliver func([]changes.Event) error) error {
-	switch s, err := f.readSlot(ctx); {
-	case err != nil:
+	name, err := f.vacancy(ctx)
+	if err != nil {
 		return err
-	case s.active:
-		return changes.ErrFollowed
-	case !s.usable:
-		if !f.slotless {
-			f.slotless = deliver(everything) == nil
-		}
-		return f.checkSlot(s)
 	}
-	f.slotless = false
-	if err := f.checkStandbys(ctx); err != nil {
+	if err := errors.Join(f.checkPublications(ctx), f.checkStandbys(ctx)); err != nil {
 		return err
 	}
 	// The catalog comes first, as the stream needs to know which columns are keys.
-	w := &follower{Feed: f, receiver: deliver}
-	if err := w.readCatalog(ctx); err != nil {
-		return err
-	}
-	conn, err := f.start(ctx)
+	w := newFollower(f, name, deliver)
+	first, err := f.readCatalog(ctx, &catalog{})
 	if err != nil {
 		return err
 	}
-	defer conn.Conn().Close()
-	w.pid, w.stream = conn.PID(), newStream(conn, &w.catalog)
-	f.current.Store(w)
-	defer f.current.Store(nil)
-	group, ctx := errgroup.WithContext(ctx)
-	defer context.AfterFunc(ctx, func() { _ = conn.Conn().Close() })()
-	group.Go(func() error { return w.stream.run(ctx) })
-	group.Go(func() error { return w.run(ctx, group) })
-	return group.Wait()
-}
-
-var everything = []changes.Event{{}}
-
-// start takes the slot.
-func (f *Feed) start(ctx context.Context) (*pgconn.PgConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	conn, err := f.connect(ctx)
+	w.catalog.Store(first)
+	conn, err := f.openSlot(ctx, name)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	err = pglogrepl.StartReplication(ctx, conn, f.slot, 0, pglogrepl.StartReplicationOptions{
-		PluginArgs: []string{"proto_version '1'", "publication_names '" + publication + "'"},
-	})
-	if err == nil {
-		return conn, nil
-	}
-	_ = conn.Close(ctx)
-	if code(err) == objectInUse {
-		return nil, changes.ErrFollowed
-	}
-	return nil, fmt.Errorf("replication slot %s: %w", f.slot, err)
-}
-
-func (f *Feed) connect(ctx context.Context) (*pgconn.PgConn, error) {
-	config, err := pgconn.ParseConfig(f.url)
-	if err != nil {
-		// The parser's error may quote the password.
-		return nil, errors.New("the database URL does not suit a replication connection; check its parameters and the files that they name")
-	}
-	config.RuntimeParams = session // the URL's may be ones that only lib/pq knows
-	return pgconn.ConnectConfig(ctx, config)
+	return w.run(ctx, conn)
 }
 
 // The SQLSTATEs that have a remedy of their own.
 const (
-	objectInUse        = "55006"
+	duplicateObject    = "42710"
+	queryCanceled      = "57014"
 	noPrivilege        = "42501"
 	tooManyConnections = "53300"
 )
@@ -172,12 +119,4 @@ func (f *Feed) value(ctx context.Context, statement string, args ...string) (str
 		return "", err
 	}
 	return rows[0][0], err
-}
-
-type slot struct{ exists, usable, active bool }
-
-func (f *Feed) readSlot(ctx context.Context) (slot, error) {
-	status, err := f.value(ctx, `SELECT CASE WHEN wal_status = 'lost' OR plugin IS DISTINCT FROM 'pgoutput' THEN 'lost'
-		WHEN active THEN 'active' ELSE 'free' END FROM pg_replication_slots WHERE slot_name = $1`, f.slot)
-	return slot{exists: status != "", usable: status == "active" || status == "free", active: status == "active"}, err
 }

@@ -36,7 +36,7 @@ type stream struct {
 	conn      *pgconn.PgConn
 	decoder   decoder
 	xid       uint32        // of the transaction being received, or 0
-	confirmed atomic.Uint64 // how far the slot may advance
+	delivered atomic.Uint64 // an LSN, up to which the slot may advance
 	arrived   chan struct{}
 
 	mu    sync.Mutex
@@ -44,7 +44,9 @@ type stream struct {
 }
 
 func newStream(conn *pgconn.PgConn, c *atomic.Pointer[catalog]) *stream {
-	return &stream{conn: conn, decoder: decoder{catalog: c, relations: map[uint32]relation{}}, arrived: make(chan struct{}, 1)}
+	encoding := conn.ParameterStatus("server_encoding")
+	d := decoder{catalog: c, relations: map[uint32]relation{}, unicode: encoding == "UTF8" || encoding == "SQL_ASCII"}
+	return &stream{conn: conn, decoder: d, arrived: make(chan struct{}, 1)}
 }
 
 func (s *stream) take() commits {
@@ -67,7 +69,7 @@ func (s *stream) run(ctx context.Context) error {
 		next := now.Add(statusEvery)
 		err := errors.Join(s.conn.Conn().SetReadDeadline(next), s.conn.Conn().SetWriteDeadline(now.Add(timeout)),
 			pglogrepl.SendStandbyStatusUpdate(ctx, s.conn, pglogrepl.StandbyStatusUpdate{
-				WALWritePosition: pglogrepl.LSN(s.confirmed.Load()), ReplyRequested: true,
+				WALWritePosition: pglogrepl.LSN(s.delivered.Load()), ReplyRequested: true,
 			}))
 		for err == nil && ctx.Err() == nil && time.Now().Before(next) {
 			if s.full() {
@@ -108,7 +110,7 @@ func (s *stream) handle(data []byte) error {
 		if err == nil && s.xid == 0 {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.ready.end = max(s.ready.end, alive.ServerWALEnd)
+			s.reach(alive.ServerWALEnd)
 		}
 		return err
 	}
@@ -137,10 +139,16 @@ func (s *stream) commit(end pglogrepl.LSN) {
 	}
 	if len(events) > 0 {
 		s.ready.xids = append(s.ready.xids, s.xid)
-		select {
-		case s.arrived <- struct{}{}:
-		default:
-		}
 	}
-	s.ready.end, s.xid = max(s.ready.end, end), 0
+	s.xid = 0
+	s.reach(end)
+}
+
+// reach notes that all before end is ready. The caller holds mu.
+func (s *stream) reach(end pglogrepl.LSN) {
+	s.ready.end = max(s.ready.end, end)
+	select {
+	case s.arrived <- struct{}{}:
+	default:
+	}
 }
