@@ -46,11 +46,11 @@ var errCollectionInTx = errors.New("a collection cannot be watched, nor read in 
 
 func (s *Store) addCollection(m *schema.Mapping) {
 	c := &collection{
-		Collection: m.Collection, store: s, mapping: m, cached: s.indexes[m.Table.Primary].cached,
+		Collection: m.Collection, store: s, mapping: m, cached: s.groups[m.Table.ID()][0].cached,
 		ttl: m.Table.TTL, missingTTL: m.Table.MissingTTL, cache: true,
 	}
 	// Proxies share entries only if they would load the same.
-	definition := fmt.Appendln(nil, members.Format, c.Type, c.Member, c.Score, c.MaxBytes, s.db.SelectSQL(c.selection("")), c.MaxMembers)
+	definition := fmt.Appendln(nil, members.Format, c.Type, c.Member, c.Score, c.MaxBytes, s.db.SelectSQL(c.selection("")), c.MaxMembers, c.Viewer)
 	for _, p := range c.Parameters {
 		definition = fmt.Appendf(definition, "%q %q\n", p.Name, p.Column.Type)
 	}

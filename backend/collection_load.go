@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"time"
@@ -151,9 +152,34 @@ func (g *gathering) score(f schema.Field) float64 {
 	if at, err := time.Parse(time.RFC3339, f.Value.Text); err == nil {
 		return float64(at.UnixMicro()) / 1e6
 	}
+	if seconds, ok := distantTime(f.Value.Text); ok {
+		return seconds
+	}
 	score, err := strconv.ParseFloat(f.Value.Text, 64)
 	if err != nil && !math.IsInf(score, 0) {
 		g.err = fmt.Errorf("score column %q of %s holds a value that is neither a number nor a timestamp", g.collection.Score, g.collection.mapping.Pattern)
 	}
 	return score
+}
+
+var distantForm = regexp.MustCompile(`^(\d{4,6})-(\d\d)-(\d\d) (\d\d):(\d\d):(\d\d(?:\.\d+)?)(?:\+00)?( BC)?$`)
+
+// distantTime returns the Unix seconds of a time that RFC 3339 cannot express: one
+// before Christ or after 9999, or a MySQL date with zeros in it.
+func distantTime(text string) (float64, bool) {
+	parts := distantForm.FindStringSubmatch(text)
+	if parts == nil {
+		return 0, false
+	}
+	part := func(i int) int {
+		n, _ := strconv.Atoi(parts[i])
+		return n
+	}
+	year := part(1)
+	if parts[7] != "" {
+		year = 1 - year // there is no year 0
+	}
+	minute := time.Date(year, time.Month(part(2)), part(3), part(4), part(5), 0, 0, time.UTC)
+	seconds, _ := strconv.ParseFloat(parts[6], 64)
+	return float64(minute.Unix()) + seconds, true
 }

@@ -100,7 +100,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 	store.cursors, _ = lru.New[uint64, place](maxCursors) // the only error is for a size below 1
 	store.timetable.due, store.timetable.timers = map[int64]map[string]bool{}, map[int64]*time.Timer{}
 	store.closing, store.stop = context.WithCancel(context.Background())
-	for _, t := range s.Tables {
+	for _, t := range slices.Concat(s.Tables, s.Unfollowed) {
 		store.addTable(t)
 	}
 	for _, m := range s.Mappings {

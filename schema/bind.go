@@ -16,20 +16,20 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 	}
 	s := &Schema{Passthrough: c.Passthrough}
 	entries := map[*Table][]*entry{}
+	var named []*Table
 	for _, e := range c.entries {
-		for _, name := range e.tables() {
-			if t := tables[name.text]; t != nil && !slices.Contains(s.Tables, t) {
-				s.Tables = append(s.Tables, t)
-			}
-		}
-		t := tables[e.table]
+		t := tables.of(e)
 		if t == nil {
 			continue
+		}
+		named = appendNew(named, t)
+		for _, name := range e.tables() {
+			named = appendNew(named, tables.byName[name.text])
 		}
 		entries[t] = append(entries[t], e)
 		var m *Mapping
 		if e.isCollection() {
-			m = r.bindCollection(e, tables)
+			m = r.bindCollection(e, t, tables)
 		} else {
 			m = r.bind(e, t)
 			t.Mappings = append(t.Mappings, m)
@@ -37,7 +37,7 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 		m.Number = len(s.Mappings)
 		s.Mappings = append(s.Mappings, m)
 	}
-	for _, t := range s.Tables {
+	for _, t := range named {
 		policy, stated := r.policy(entries[t])
 		t.Policy = c.withBound(policy, stated)
 		r.checkPolicy(t.Policy, stated, c.Redis != "")
@@ -46,10 +46,11 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 	if err := r.err(); err != nil {
 		return nil, err
 	}
+	s.addTables(named)
 	for i, m := range s.Mappings {
 		if m.Collection != nil {
 			m.hideExpired()
-			r.checkResult(ctx, catalog, c.entries[i], m)
+			r.checkResult(ctx, catalog, c.entries[i], m, tables)
 		}
 	}
 	if err := r.err(); err != nil {
@@ -64,27 +65,78 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 	return s, nil
 }
 
-// describe returns the tables that exist, by the names that the file uses.
-// All names of one table give the same Table.
-func (r *report) describe(ctx context.Context, catalog Catalog, entries []*entry) (map[string]*Table, error) {
-	byName, byID := map[string]*Table{}, map[string]*Table{}
-	var named []word
-	dependedOn := map[word]bool{}
-	for _, e := range entries {
-		named = append(named, e.tables()...)
-		for _, d := range e.dependsOn {
-			dependedOn[d.table] = true
-		}
+func appendNew(tables []*Table, t *Table) []*Table {
+	if t == nil || slices.Contains(tables, t) {
+		return tables
 	}
-	for _, name := range named {
-		if byName[name.text] != nil {
+	return append(tables, t)
+}
+
+// addTables lists the tables that the file names, and then those that only its
+// queries read. These have no settings of their own, so they hold no query back.
+func (s *Schema) addTables(named []*Table) {
+	all := slices.Clone(named)
+	for _, m := range s.Mappings {
+		if m.Collection == nil {
 			continue
 		}
-		t, err := catalog.Describe(ctx, name.text)
-		if err != nil {
-			return nil, fmt.Errorf("%s:%d: describing table %q: %w", r.filename, name.line, name.text, err)
+		for _, d := range m.Collection.Dependencies {
+			if !slices.Contains(named, d.Table) {
+				d.Table.allow(m.Table.Policy)
+				all = appendNew(all, d.Table)
+			}
 		}
-		if t == nil {
+	}
+	for _, t := range all {
+		if t.Primary != nil {
+			s.Tables = append(s.Tables, t)
+			continue
+		}
+		// No feed vouches for it. A query that needs one to is Opaque.
+		t.OnlyProxies, t.Write = true, Through
+		s.Unfollowed = append(s.Unfollowed, t)
+	}
+}
+
+// allow loosens p until it permits as old a copy as reader does.
+func (p *Policy) allow(reader Policy) {
+	p.Consistency, p.Write, p.Cache = Fresh, Through, true
+	p.TTL = max(p.TTL, reader.TTL)
+	p.MissingTTL = max(p.MissingTTL, reader.MissingTTL)
+	p.MaxStaleness = max(p.MaxStaleness, reader.MaxStaleness)
+	p.OnlyProxies = p.OnlyProxies || reader.OnlyProxies
+}
+
+// A tableSet is what a catalog says of a file's names and queries. All names of one
+// table give the same Table.
+type tableSet struct {
+	byName, byID map[string]*Table
+	views        map[string]Trace // that depends_on names
+	queries      map[*entry]*tracedQuery
+}
+
+// of returns the table whose settings e states, or nil if that is missing. A query
+// that names none gets an empty table of its own.
+func (s *tableSet) of(e *entry) *Table {
+	if _, isView := s.views[e.table]; e.lines["table"] == 0 && (e.table == "" || isView) {
+		return &Table{Name: e.pattern.text}
+	}
+	return s.byName[e.table]
+}
+
+// describe looks up the tables that the file names or its queries read.
+func (r *report) describe(ctx context.Context, catalog Catalog, entries []*entry) (*tableSet, error) {
+	s := &tableSet{map[string]*Table{}, map[string]*Table{}, map[string]Trace{}, map[*entry]*tracedQuery{}}
+	for _, e := range entries {
+		for i, name := range e.tables() {
+			mayBeView := i > 0 || e.lines["table"] == 0
+			found, err := s.add(ctx, catalog, name.text, mayBeView)
+			if err != nil {
+				return nil, fmt.Errorf("%s:%d: describing table %q: %w", r.filename, name.line, name.text, err)
+			}
+			if found {
+				continue
+			}
 			names, err := catalog.Tables(ctx)
 			if err != nil {
 				return nil, fmt.Errorf("listing the tables: %w", err)
@@ -92,16 +144,32 @@ func (r *report) describe(ctx context.Context, catalog Catalog, entries []*entry
 			fix := suggest(name.text, names)
 			if len(names) == 0 {
 				fix = "it has no tables at all, so check the database setting"
-			} else if dependedOn[name] {
-				fix = "for a view, name the view's tables; otherwise " + fix
 			}
 			r.add(name.line, "the database has no table %q; %s", name.text, fix)
-			continue
 		}
-		if byID[t.ID()] == nil {
-			byID[t.ID()] = t
-		}
-		byName[name.text] = byID[t.ID()]
 	}
-	return byName, nil
+	return s, s.traceQueries(ctx, catalog, entries)
+}
+
+// add reports whether the database has such a table.
+func (s *tableSet) add(ctx context.Context, catalog Catalog, name string, mayBeView bool) (bool, error) {
+	if s.byName[name] != nil {
+		return true, nil
+	}
+	t, err := catalog.Describe(ctx, name)
+	if t != nil {
+		if s.byID[t.ID()] == nil {
+			s.byID[t.ID()] = t
+		}
+		s.byName[name] = s.byID[t.ID()]
+	}
+	if t != nil || err != nil || !mayBeView {
+		return t != nil, err
+	}
+	view, err := catalog.TraceView(ctx, name)
+	if view == nil {
+		return false, err
+	}
+	s.views[name] = *view
+	return true, s.describeTraced(ctx, catalog, view)
 }

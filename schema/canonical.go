@@ -26,11 +26,7 @@ func (c *Column) Canonical(text string) (string, error) {
 	case Decimal, Float:
 		return c.canonicalNumber(trimmed)
 	case Bool:
-		v, ok := truth[strings.ToLower(trimmed)]
-		if !ok {
-			return "", c.takes("true or false")
-		}
-		return strconv.FormatBool(v), nil
+		return c.canonicalBool(trimmed)
 	case UUID:
 		id, ok := canonicalUUID(text)
 		if !ok {
@@ -71,6 +67,23 @@ func (c *Column) canonicalInt(text string) (string, error) {
 		return "", c.takes(fmt.Sprintf("an integer from 0 to %d", most))
 	}
 	return strconv.FormatUint(u, 10), nil
+}
+
+func (c *Column) canonicalBool(text string) (string, error) {
+	if v, ok := truth[strings.ToLower(text)]; ok {
+		return strconv.FormatBool(v), nil
+	}
+	if c.Bits == 0 {
+		return "", c.takes("true or false")
+	}
+	digits, err := c.canonicalInt(text)
+	if err != nil {
+		return "", fmt.Errorf("%w, or true or false", err)
+	}
+	if v, ok := truth[digits]; ok {
+		return strconv.FormatBool(v), nil
+	}
+	return digits, nil
 }
 
 var (

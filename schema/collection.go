@@ -19,6 +19,10 @@ type Collection struct {
 	// Opaque is set if Query's result can change while no row of Dependencies does,
 	// as when it calls a function. Nothing vouches for it then.
 	Opaque bool
+	// Viewer is what else Query's result may depend on: who asks, and where names are
+	// looked up. Only proxies with the same Viewer may share a result.
+	Viewer  string
+	Results []Result // of Query
 
 	MaxMembers, MaxBytes int
 }
@@ -46,7 +50,7 @@ type Order struct {
 type Parameter struct {
 	Name   string
 	Column *Column // that gives its type
-	Table  *Table  // of Column; nil if no column does, and it is text
+	Table  *Table  // of Column; nil if it is no table's
 }
 
 // A Dependency says which keys of a collection a change of a row can reach.

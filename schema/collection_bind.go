@@ -8,39 +8,70 @@ import (
 )
 
 // bindCollection returns e's mapping, which is incomplete if it reports a mistake.
-func (r *report) bindCollection(e *entry, tables map[string]*Table) *Mapping {
-	c, t := e.Collection, tables[e.table]
+func (r *report) bindCollection(e *entry, t *Table, tables *tableSet) *Mapping {
+	c := e.Collection
+	c.Parameters = e.parameters()
 	m := &Mapping{
 		Pattern: e.pattern.text, segments: e.pattern.segments, Table: t, Index: &Index{Table: t}, Collection: &c,
 		ReadOnly: true, OnDelete: e.onDelete, Expires: ExpiresDeny,
 	}
-	for _, name := range e.tables() {
-		if of := tables[name.text]; of == nil || !r.hasPrimary(of, name.line) {
-			return m
+	switch {
+	case c.Query != "":
+		r.bindQuery(e, m, tables)
+	case r.hasPrimary(t, e.lines["table"]):
+		var key []word
+		for _, p := range c.Parameters {
+			key = append(key, word{p.Name, e.lines["key"]})
 		}
-	}
-	own, dependsOn := dependencyEntry{table: word{e.table, e.lines["table"]}}, e.dependsOn
-	for _, name := range e.pattern.columns() {
-		c.Parameters = append(c.Parameters, Parameter{Name: name, Column: &Column{Name: name, Type: "text"}})
-		if c.Query == "" {
-			own.columns = append(own.columns, word{name, e.lines["key"]})
-		}
-	}
-	if !slices.ContainsFunc(dependsOn, func(d dependencyEntry) bool { return tables[d.table.text] == t }) {
-		own.placeholders = own.columns
-		dependsOn = append([]dependencyEntry{own}, dependsOn...)
-	}
-	var reads []string
-	if c.Query == "" {
-		reads = r.bindMembers(e, m)
-	}
-	for _, d := range dependsOn {
-		r.depend(&c, d, tables[d.table.text], reads)
+		r.depend(&c, dependencyEntry{columns: key, placeholders: key}, t, r.bindMembers(e, m))
 	}
 	for _, p := range c.Parameters {
 		m.Index.Columns = append(m.Index.Columns, p.Column)
 	}
 	return m
+}
+
+// parameters returns e's placeholders, as text.
+func (e *entry) parameters() (all []Parameter) {
+	for _, name := range e.pattern.columns() {
+		all = append(all, Parameter{Name: name, Column: &Column{Name: name, Type: "text"}})
+	}
+	return all
+}
+
+// bindQuery has a query depend on what depends_on lists, and on the whole of any
+// other table that it reads.
+func (r *report) bindQuery(e *entry, m *Mapping, tables *tableSet) {
+	c, trace := m.Collection, tables.queries[e].Trace
+	c.Opaque, c.Viewer = trace.Opaque, trace.Viewer
+	var listed, wholes []*Table
+	for _, d := range e.dependsOn {
+		listed = append(listed, tables.byName[d.table.text])
+	}
+	if !slices.Contains(listed, m.Table) {
+		r.depend(c, dependencyEntry{}, m.Table, nil)
+	}
+	for i, d := range e.dependsOn {
+		if listed[i] != nil {
+			r.depend(c, d, listed[i], nil)
+		} else { // a view, whose columns are not its tables'
+			wholes = append(wholes, tables.reached(tables.views[d.table.text])...)
+		}
+	}
+	for _, t := range tables.reached(trace) {
+		if !slices.Contains(listed, t) {
+			wholes = append(wholes, t)
+		}
+	}
+	for _, t := range wholes {
+		if !slices.ContainsFunc(c.Dependencies, func(d Dependency) bool { return d.Table == t && len(d.Columns) == 0 }) {
+			r.depend(c, dependencyEntry{}, t, nil)
+		}
+	}
+	for _, id := range trace.Tables {
+		c.Opaque = c.Opaque || tables.byID[id].Primary == nil // which no feed follows
+	}
+	tables.typeParameters(c, trace)
 }
 
 // bindMembers finds the columns of a collection without a query, and returns their names.
@@ -87,7 +118,7 @@ func (r *report) depend(c *Collection, d dependencyEntry, t *Table, reads []stri
 		}
 		at := slices.IndexFunc(c.Parameters, func(p Parameter) bool { return p.Name == d.placeholders[i].text })
 		p := &c.Parameters[at]
-		if p.Table == nil || column.Kind == Int && p.Column.Kind == Int && column.bits() > p.Column.bits() {
+		if p.Table == nil || column.widens(p.Column) {
 			p.Column, p.Table = column, t
 		}
 		if reads != nil {
@@ -137,14 +168,19 @@ func (m *Mapping) hideExpired() {
 }
 
 // checkResult reports a query that the database refuses, or that lacks a named column.
-func (r *report) checkResult(ctx context.Context, catalog Catalog, e *entry, m *Mapping) {
+func (r *report) checkResult(ctx context.Context, catalog Catalog, e *entry, m *Mapping, tables *tableSet) {
 	columns, err := catalog.DescribeCollection(ctx, m)
+	q := tables.queries[e]
 	switch names := columnNames(columns); {
 	case err != nil && e.Query == "":
 		r.add(e.member().line, "the database cannot select the members of %q: %v", m.Pattern, err)
 	case err != nil:
 		r.add(e.lines["query"], "query must be one SELECT that the database accepts, and this is not: %v", err)
-	case e.Query != "":
+	case e.Query == "":
+	case q.err != nil:
+		r.add(e.lines["query"], "finding the tables that the query reads: %v", q.err)
+	default:
+		m.Collection.Results = tables.results(columns, q.Trace)
 		for i, name := range names {
 			if slices.Contains(names[:i], name) {
 				r.add(e.lines["query"], "query has two result columns called %q; rename one with AS", name)

@@ -186,15 +186,12 @@ func (r *report) checkCollection(e *entry) {
 	} else if e.lines["score"] == 0 {
 		r.add(e.lines["sorted_set"], "sorted_set needs score; add it, as in score: points")
 	}
-	switch {
-	case e.lines["query"] == 0:
+	if e.lines["query"] == 0 {
 		refuse("%s is for a query; without one the collection depends on its table, so remove it", "depends_on")
 		if e.Type != List {
 			refuse("%s is for a list; remove it", "order_by")
 		}
-	case e.lines["depends_on"] == 0:
-		r.add(e.lines["query"], "query needs depends_on, to tell when its result changes; name each table that it reads, as in depends_on: {tracks: playlist}")
-	default:
+	} else {
 		refuse("%s does not apply to a query; write ORDER BY in it", "order_by")
 	}
 	if e.lines["table"] == 0 && e.dependsOn != nil {

@@ -69,6 +69,10 @@ func (shop) DescribeCollection(context.Context, *Mapping) ([]*Column, error) {
 	return []*Column{{Name: "name", Type: "text"}, {Name: "quantity", Kind: Int, Type: "integer"}}, nil
 }
 
+func (shop) Trace(context.Context, *Collection) (Trace, error) { return Trace{}, nil }
+
+func (shop) TraceView(context.Context, string) (*Trace, error) { return nil, nil }
+
 // head takes up two lines, so the first mapping is on line 3.
 const head = "database: sqlite:/shop.db\nmappings:\n"
 

@@ -58,7 +58,7 @@ func (c *Column) appendJSON(dst []byte, v Value) []byte {
 			return append(dst, v.Text...)
 		}
 	case Bool:
-		if v.Text == "true" || v.Text == "false" {
+		if v.Text == "true" || v.Text == "false" || c.Bits > 0 && isJSONNumber(v.Text) {
 			return append(dst, v.Text...)
 		}
 	case JSON:

@@ -209,7 +209,7 @@ func TestJSONSchemaAndParserJudgeFilesAlike(t *testing.T) {
 		of("", row+", expires: {col: at}"):  false,
 		of("", row+", value: v, min: few"):  false,
 		of("", row+", sorted_set: v"):       false,
-		of("", query):                       false,
+		of("", query):                       true,
 		of("", query+", depends_on: [[t]]"): false,
 	} {
 		_, parser := Parse("f", []byte(file), Overrides{Database: "sqlite:a.db"})

@@ -14,6 +14,9 @@ type Schema struct {
 	Tables   []*Table   // that mappings name or depend on, in the file's order
 	// Passthrough holds globs of the keys that are meant for Redis, whatever NearMiss says.
 	Passthrough []string
+	// Unfollowed holds what queries depend on besides: tables without a Primary, which
+	// only have Groups. Neither feeds nor install know of them.
+	Unfollowed []*Table
 
 	root node
 }

@@ -12,6 +12,10 @@ type Catalog interface {
 	// DescribeCollection has the database check the query of a collection, and
 	// returns its result columns.
 	DescribeCollection(ctx context.Context, m *Mapping) ([]*Column, error)
+	// Trace finds what c's Query reads. Of its Parameters only the names are known.
+	Trace(ctx context.Context, c *Collection) (Trace, error)
+	// TraceView is Trace for all of the view called name, or nil if there is none.
+	TraceView(ctx context.Context, name string) (*Trace, error)
 }
 
 // A Table is a database table as the proxy uses it. A Catalog fills in what
@@ -119,7 +123,7 @@ type Column struct {
 	Pos       int // its place in a Row
 	Kind      Kind
 	Type      string // as the database spells it
-	Bits      int    // the width of an Int
+	Bits      int    // the width of an Int, or of a Bool that can hold other numbers
 	Unsigned  bool
 	Nullable  bool
 	Generated bool // computed by the database, so never written

@@ -1,6 +1,7 @@
 package database
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -103,6 +104,8 @@ func (d Dialect) parse(query string) (t template, err error) {
 type Statement struct {
 	SQL        string // it may end in a comment
 	Parameters []int  // for each marker in SQL, its place in the collection's Parameters
+
+	texts []string // around the markers
 }
 
 // Prepare replaces each :name in c's query by a marker of its own, so that each
@@ -112,7 +115,7 @@ func (d Dialect) Prepare(c *schema.Collection) (s Statement, err error) {
 	if err != nil {
 		return s, Reject(err.Error())
 	}
-	s.SQL = t.texts[0]
+	s.SQL, s.texts = t.texts[0], t.texts
 	for i, name := range t.names {
 		at := slices.IndexFunc(c.Parameters, func(p schema.Parameter) bool { return p.Name == name })
 		if at < 0 {
@@ -133,23 +136,30 @@ func (d Dialect) Prepare(c *schema.Collection) (s Statement, err error) {
 }
 
 // Arguments returns the values for s's markers, and false if no row can have the
-// key. encode is asked for those that have a column; the others are text.
+// key.
 func (s Statement) Arguments(of Selection, encode func(p schema.Parameter, text string) (any, bool)) ([]any, bool) {
 	args := make([]any, len(s.Parameters))
 	for i, at := range s.Parameters {
-		ok := true
-		switch p, v := of.Mapping.Collection.Parameters[at], of.Key.At(at); {
-		case !v.Valid:
-		case p.Table == nil:
-			args[i] = v.Text
-		default:
-			args[i], ok = encode(p, v.Text)
+		v := of.Key.At(at)
+		if !v.Valid {
+			continue
 		}
+		arg, ok := encode(of.Mapping.Collection.Parameters[at], v.Text)
 		if !ok {
 			return nil, false
 		}
+		args[i] = arg
 	}
 	return args, true
+}
+
+// WithMarkers returns s's SQL with other expressions for some of its ? markers.
+func (s Statement) WithMarkers(expressions map[int]string) string {
+	text := s.texts[0]
+	for i, rest := range s.texts[1:] {
+		text += " " + cmp.Or(expressions[i], "?") + " " + rest
+	}
+	return text
 }
 
 // Limited returns s with at most limit rows. Only a query can stand inside another.

@@ -39,6 +39,7 @@ func Run(t *testing.T, d Dialect) {
 	for name, test := range map[string]func(*testing.T){
 		"values": d.values, "refusals": d.refusals, "keys": d.keys, "batches": d.batches, "constraints": d.constraints,
 		"generated ids": d.generatedIDs, "triggers": d.triggers, "locks": d.locks, "catalog": d.catalog, "pages": d.pages,
+		"traces": d.traces,
 	} {
 		t.Run(name, test)
 	}
@@ -74,6 +75,7 @@ func (d Dialect) values(t *testing.T) {
 			Want(t, x.Load(Row(id)), Row(want...))
 		})
 	}
+	SpelledAsRows(t, db)
 }
 
 func (d Dialect) refusals(t *testing.T) {

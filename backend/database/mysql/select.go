@@ -1,10 +1,12 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
 	"fmt"
+	"math/big"
 	"slices"
 	"strings"
 	"time"
@@ -38,7 +40,7 @@ func (*DB) SelectSQL(s database.Selection) string {
 }
 
 func selectionSQL(s database.Selection) (statement database.Statement, err error) {
-	m, c, t := s.Mapping, s.Mapping.Collection, native(s.Mapping.Table)
+	m, c := s.Mapping, s.Mapping.Collection
 	if c.Query != "" {
 		// Inside another query it would lose its order, so only a check puts it there.
 		if statement, err = database.MySQL.Prepare(c); s.Limit == 0 {
@@ -46,6 +48,7 @@ func selectionSQL(s database.Selection) (statement database.Statement, err error
 		}
 		return statement, err
 	}
+	t := native(m.Table)
 	statement.SQL = "SELECT " + database.List(c.Selected, ", ", func(_ int, c *schema.Column) string { return t.columns[c.Name].output }) +
 		" FROM " + t.name + " t" + database.Where(m.Index.Columns, func(i int, c *schema.Column) string {
 		column := t.columns[c.Name]
@@ -56,6 +59,9 @@ func selectionSQL(s database.Selection) (statement database.Statement, err error
 }
 
 func encodeParameter(p schema.Parameter, text string) (any, bool) {
+	if p.Table == nil {
+		return text, true
+	}
 	c := native(p.Table).columns[p.Column.Name]
 	arg, ok := c.encode(text)
 	return arg, ok && (c.rounds == nil || !c.rounds(text))
@@ -70,22 +76,14 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (columns []*
 	if !possible {
 		return nil, nil
 	}
-	if deadline, ok := ctx.Deadline(); ok && db.mariaDB {
-		statement.SQL = fmt.Sprintf("SET STATEMENT max_statement_time = %.3f FOR %s", max(time.Until(deadline).Seconds(), 0.001), statement.SQL)
-	}
 	c, err := db.beginReading(ctx)
 	if err != nil {
 		return nil, classify(err)
 	}
 	defer db.endReading(ctx, c)
-	reading, abandon := context.WithCancel(ctx)
-	defer abandon()
-	results, err := c.QueryContext(reading, statement.SQL, args...)
-	if err == nil {
-		if columns, err = s.Scan(results, selectOutputs); results.Next() {
-			abandon() // or closing would read all the rest
-		}
-		_ = results.Close()
+	columns, err = db.scan(ctx, c, s, statement.SQL, args)
+	if mixesCollations(err) && s.Mapping.Collection.Query != "" && s.Limit > 0 {
+		columns, err = db.scan(ctx, c, s, widen(ctx, c, s.Mapping.Collection, statement, args), args)
 	}
 	switch n := numberOf(err); {
 	case n == erReadOnlyTransaction:
@@ -94,6 +92,59 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (columns []*
 		return nil, database.Reject("a :placeholder stands where MySQL takes only a constant, as after LIMIT or OFFSET; write a number there, and read a part with LRANGE")
 	}
 	return columns, classify(err)
+}
+
+func (db *DB) scan(ctx context.Context, c *sqlx.Conn, s database.Selection, query string, args []any) ([]*schema.Column, error) {
+	if deadline, ok := ctx.Deadline(); ok && db.mariaDB {
+		query = fmt.Sprintf("SET STATEMENT max_statement_time = %.3f FOR %s", max(time.Until(deadline).Seconds(), 0.001), query)
+	}
+	reading, abandon := context.WithCancel(ctx)
+	defer abandon()
+	run := func() (*sql.Rows, error) { return c.QueryContext(reading, query, args...) }
+	// As text a FLOAT has only six digits. A prepared statement gets its bits.
+	if slices.ContainsFunc(s.Mapping.Collection.Results, func(r schema.Result) bool { return r.Type == "float" }) {
+		prepared, err := c.PrepareContext(ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = prepared.Close() }()
+		run = func() (*sql.Rows, error) { return prepared.QueryContext(reading, args...) }
+	}
+	results, err := run()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = results.Close() }()
+	columns, err := s.Scan(results, selectOutputs(s.Mapping.Collection))
+	if results.Next() {
+		abandon() // or closing would read all the rest
+	}
+	return columns, err
+}
+
+// mixesCollations reports whether err can mean that a parameter has a character which
+// a column's character set lacks.
+func mixesCollations(err error) bool {
+	return slices.Contains([]uint16{1267, 1270, 1271, 3854, 3988}, numberOf(err))
+}
+
+// widen returns a query's SQL such that it takes args with those characters. Such a
+// parameter equals no value of the column, so where that is all that matters it
+// becomes NULL, which needs no scan. Elsewhere the column is converted instead.
+func widen(ctx context.Context, c *sqlx.Conn, of *schema.Collection, statement database.Statement, args []any) string {
+	outline, expressions := database.MySQL.Outline(of.Query), map[int]string{}
+	for i, arg := range args {
+		alone := make([]any, len(args))
+		alone[i] = arg
+		switch _, err := c.ExecContext(ctx, statement.Limited(0), alone...); {
+		case !mixesCollations(err):
+		case outline.Filters(i):
+			expressions[i] = "IF(? IS NULL, NULL, NULL)"
+		default:
+			expressions[i] = "(CONVERT(? USING utf8mb4) COLLATE utf8mb4_bin)"
+		}
+	}
+	return statement.WithMarkers(expressions)
 }
 
 // beginReading starts a transaction that cannot write. MySQL has no time limit
@@ -126,24 +177,50 @@ func (db *DB) endReading(ctx context.Context, c *sqlx.Conn) {
 	_ = c.Close()
 }
 
-var selectOutputs = database.Outputs{
-	Decoder: func(t *schema.Table, c *schema.Column) database.Decoder { return native(t).columns[c.Name].decode },
-	Result:  resultOutput,
+func selectOutputs(of *schema.Collection) database.Outputs {
+	return database.Outputs{
+		Decoder: func(t *schema.Table, c *schema.Column) database.Decoder { return native(t).columns[c.Name].decode },
+		Result: func(t *sql.ColumnType) database.Output {
+			return resultOutput(t, cmp.Or(of.Result(t.Name()).Column, &schema.Column{}))
+		},
+	}
 }
 
-// resultOutput spells a query's column as a table's of the same type, but that a
-// result does not tell a boolean from a number.
-func resultOutput(t *sql.ColumnType) database.Output {
+// resultOutput spells a query's column as a table's of the same type. A result tells
+// neither a boolean nor MariaDB's own types, so those go by the column that it shows.
+func resultOutput(t *sql.ColumnType, shown *schema.Column) database.Output {
 	o := database.Output{Column: &schema.Column{Name: t.Name()}, Decode: database.Decode}
 	switch name := strings.ToLower(strings.TrimPrefix(t.DatabaseTypeName(), "UNSIGNED ")); {
+	case name == "tinyint" && shown.Kind == schema.Bool:
+		o.Column.Kind, o.Column.Bits, o.Decode = schema.Bool, shown.Bits, decodeBool
+	case name == "bit" && shown.Kind == schema.Bool:
+		o.Column.Kind, o.Decode = schema.Bool, func(src any) string { return decodeBool(decodeBits(src)) }
+	case name == "bit":
+		o.Column.Kind, o.Decode = schema.Decimal, decodeBits
 	case intBits[name] != 0, name == "year", name == "decimal", name == "double", name == "float":
-		o.Column.Kind = schema.Decimal
+		o.Column.Kind, o.Decode = schema.Decimal, decodeNumber
 	case name == "datetime", name == "timestamp":
 		o.Column.Kind, o.Decode = schema.Time, decodeTime
-	case name == "json":
+	case name == "json", strings.HasSuffix(name, "text") && shown.Kind == schema.JSON:
 		o.Column.Kind = schema.JSON
-	case strings.HasSuffix(name, "binary"), strings.HasSuffix(name, "blob"), name == "bit", name == "geometry":
+	case strings.HasSuffix(name, "binary"), strings.HasSuffix(name, "blob"), name == "geometry", name == "vector":
 		o.Column.Kind = schema.Bytes
 	}
 	return o
+}
+
+func decodeBits(src any) string {
+	return new(big.Int).SetBytes([]byte(database.Decode(src))).String()
+}
+
+// decodeNumber drops ZEROFILL's zeros.
+func decodeNumber(src any) string {
+	if f, ok := src.(float32); ok {
+		return database.FormatFloat(float64(f), 32)
+	}
+	text := database.Decode(src)
+	for len(text) > 1 && text[0] == '0' && text[1] != '.' {
+		text = text[1:]
+	}
+	return text
 }

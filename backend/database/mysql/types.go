@@ -48,6 +48,7 @@ func typeOf(c *schema.Column, a attribute) *column {
 	case a.Type == "tinyint(1)" || a.Type == "bit(1)":
 		c.Kind, c.Exact, c.Plain = schema.Bool, true, true
 		t.output, t.encode, t.decode = ref+" + 0", encodeBool, decodeBool
+		c.Bits = intBits[a.Base]
 	case intBits[a.Base] != 0:
 		c.Kind, c.Bits, c.Unsigned, c.Exact, c.Plain = schema.Int, intBits[a.Base], strings.Contains(a.Type, "unsigned"), true, true
 		t.output, t.encode = ref+" + 0", encodeInt(c) // the sum drops ZEROFILL's zeros

@@ -3,9 +3,15 @@ package postgres
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/lib/pq"
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
@@ -29,12 +35,13 @@ func (*DB) SelectSQL(s database.Selection) string {
 }
 
 func selectionSQL(s database.Selection) (statement database.Statement, err error) {
-	m, c, t := s.Mapping, s.Mapping.Collection, native(s.Mapping.Table)
+	m, c := s.Mapping, s.Mapping.Collection
 	if c.Query != "" {
 		statement, err = database.Postgres.Prepare(c)
 		statement.SQL = statement.Limited(s.Limit) // which keeps its order
 		return statement, err
 	}
+	t := native(m.Table)
 	ref := func(c *schema.Column) string { return "t." + database.Quote(c.Name) }
 	statement.SQL = "SELECT " + database.List(c.Selected, ", ", func(_ int, c *schema.Column) string { return t.columns[c.Name].output }) +
 		" FROM " + t.name + " t" + database.Where(m.Index.Columns, func(i int, c *schema.Column) string {
@@ -47,6 +54,9 @@ func selectionSQL(s database.Selection) (statement database.Statement, err error
 func encodeParameter(p schema.Parameter, text string) (any, bool) {
 	if p.Column.Kind == schema.Bytes {
 		return []byte(text), true
+	}
+	if p.Table == nil {
+		return text, !strings.Contains(text, "\x00")
 	}
 	return text, native(p.Table).check([]*schema.Column{p.Column}, schema.NewRow(schema.ValueOf(text))) == nil
 }
@@ -80,8 +90,27 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (columns []*
 		return nil, database.Reject("a collection's query must not write: " + err.Error())
 	case badValue(err) && s.Mapping.Collection.Query == "" && s.Limit > 0: // only the key is cast
 		return nil, nil
+	case notOfItsType(err, s.Mapping.Collection, statement):
+		return nil, nil
 	}
 	return columns, classify(err)
+}
+
+var inParameter = regexp.MustCompile(`^unnamed portal parameter \$(\d+)`)
+
+// notOfItsType reports whether err refuses a part of the key that only the database
+// can check, such as a date. Canonical has checked the other kinds.
+func notOfItsType(err error, c *schema.Collection, statement database.Statement) bool {
+	e, ok := errors.AsType[*pq.Error](err)
+	if !ok || !badValue(err) {
+		return false
+	}
+	marker := inParameter.FindStringSubmatch(e.Where)
+	if marker == nil {
+		return false
+	}
+	n, _ := strconv.Atoi(marker[1])
+	return slices.Contains([]schema.Kind{schema.Time, schema.Other}, c.Parameters[statement.Parameters[n-1]].Column.Kind)
 }
 
 // beginReading starts a transaction that cannot write, and prints values as the builtins do.
@@ -98,12 +127,6 @@ func (db *DB) beginReading(ctx context.Context) (conn, error) {
 	})
 }
 
-// timeLayouts undo the driver's parsing.
-var timeLayouts = map[string]string{
-	"timestamp": time.RFC3339Nano, "timestamptz": time.RFC3339Nano, "date": time.DateOnly,
-	"time": "15:04:05.999999", "timetz": "15:04:05.999999-07:00",
-}
-
 var selectOutputs = database.Outputs{
 	Decoder: func(t *schema.Table, c *schema.Column) database.Decoder { return native(t).columns[c.Name].decode },
 	Result:  resultOutput,
@@ -115,10 +138,7 @@ func resultOutput(t *sql.ColumnType) database.Output {
 	return database.Output{Column: &schema.Column{Name: t.Name(), Kind: builtins[name].kind}, Decode: func(src any) string {
 		switch v := src.(type) {
 		case time.Time:
-			if name == "timetz" {
-				return strings.TrimSuffix(v.Format(timeLayouts[name]), ":00")
-			}
-			return v.UTC().Format(timeLayouts[name])
+			return spellTime(name, v)
 		case float64:
 			if name == "float4" {
 				return database.FormatFloat(v, 32)
@@ -126,4 +146,41 @@ func resultOutput(t *sql.ColumnType) database.Output {
 		}
 		return database.Decode(src)
 	}}
+}
+
+// spellTime undoes the driver's parsing of a value of the named type.
+func spellTime(name string, t time.Time) string {
+	if name == "time" || name == "timetz" {
+		clock := t.Format(clockLayout)
+		if t.Day() == 2 {
+			clock = "24:00:00"
+		}
+		if name == "timetz" {
+			clock += spellZone(t)
+		}
+		return clock
+	}
+	t = t.UTC()
+	year, era := t.Year(), ""
+	if year < 1 {
+		year, era = 1-year, " BC"
+	}
+	day := fmt.Sprintf("%04d-%02d-%02d", year, t.Month(), t.Day())
+	if name == "date" {
+		return day + era
+	}
+	return decodeTime(day + " " + t.Format(clockLayout) + era)
+}
+
+const clockLayout = "15:04:05.999999"
+
+// spellZone leaves out the seconds, and then the minutes, that are zero.
+func spellZone(t time.Time) string {
+	_, offset := t.Zone()
+	sign := "+"
+	if offset < 0 {
+		sign, offset = "-", -offset
+	}
+	zone := fmt.Sprintf("%s%02d:%02d:%02d", sign, offset/3600, offset/60%60, offset%60)
+	return strings.TrimSuffix(strings.TrimSuffix(zone, ":00"), ":00")
 }

@@ -181,6 +181,16 @@ func (s *Set) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]*sch
 	return s.reign.Load().DescribeCollection(ctx, m)
 }
 
+// Trace implements schema.Catalog.
+func (s *Set) Trace(ctx context.Context, c *schema.Collection) (schema.Trace, error) {
+	return s.reign.Load().Trace(ctx, c)
+}
+
+// TraceView implements schema.Catalog.
+func (s *Set) TraceView(ctx context.Context, name string) (*schema.Trace, error) {
+	return s.reign.Load().TraceView(ctx, name)
+}
+
 // SelectSQL implements database.DB.
 func (s *Set) SelectSQL(of database.Selection) string { return s.reign.Load().SelectSQL(of) }
 

@@ -1,12 +1,13 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/jmoiron/sqlx"
 
@@ -33,20 +34,24 @@ func (*DB) SelectSQL(s database.Selection) string {
 
 // selectionSQL gives NULLs, which find nothing, for a key that is not of its columns' types.
 func selectionSQL(s database.Selection) (query string, args []any, err error) {
-	m, c, t := s.Mapping, s.Mapping.Collection, native(s.Mapping.Table)
+	m, c := s.Mapping, s.Mapping.Collection
 	if c.Query != "" {
 		statement, err := database.SQLite.Prepare(c)
 		if err != nil {
 			return "", nil, err
 		}
 		args, _ = statement.Arguments(s, func(p schema.Parameter, text string) (any, bool) {
+			if p.Table == nil {
+				return text, true
+			}
 			return native(p.Table).columns[p.Column.Name].appendSpellings(nil, schema.ValueOf(text))[0], true
 		})
 		if s.Limit == 0 {
 			return statement.Limited(0), args, nil
 		}
-		return statement.SQL, args, nil
+		return unparsed(statement.SQL, c.Results), args, nil
 	}
+	t := native(m.Table)
 	ref := func(c *schema.Column) string { return database.Quote(c.Name) }
 	query = "SELECT " + database.List(c.Selected, ", ", func(_ int, c *schema.Column) string { return "+" + ref(c) }) +
 		" FROM " + database.Quote(m.Table.Name) + database.Where(m.Index.Columns, func(i int, c *schema.Column) string {
@@ -74,7 +79,7 @@ func (db *DB) selectRows(ctx context.Context, s database.Selection) (columns []*
 			return err
 		}
 		defer func() { _ = results.Close() }()
-		columns, err = s.Scan(results, selectOutputs)
+		columns, err = s.Scan(results, selectOutputs(s.Mapping.Collection))
 		return err
 	})
 	// Inside another query, the second column of one name gets a suffix.
@@ -93,22 +98,32 @@ func allowWrites(c *sqlx.Conn) {
 	}
 }
 
-var selectOutputs = database.Outputs{
-	Decoder: func(t *schema.Table, c *schema.Column) database.Decoder { return native(t).columns[c.Name].decode },
-	Result:  resultOutput,
+// parsedByDriver reports whether the driver would turn a column's text into a time.
+func parsedByDriver(r schema.Result) bool {
+	return r.Type == "date" || r.Type == "datetime" || r.Type == "timestamp"
 }
 
-// resultOutput spells a query's column as the table's that it comes from.
-func resultOutput(t *sql.ColumnType) database.Output {
-	c := typeOf(t.DatabaseTypeName())
-	return database.Output{Column: &schema.Column{Name: t.Name(), Kind: c.kind}, Untyped: c.untyped, Decode: func(src any) string {
-		switch at, parsed := src.(time.Time); { // by the driver
-		case !parsed:
-			return c.decode(src)
-		case c.kind != schema.Time && at.Equal(at.Truncate(24*time.Hour)):
-			return at.UTC().Format(time.DateOnly)
-		default:
-			return at.UTC().Format(time.RFC3339Nano)
-		}
-	}}
+// unparsed hides a query's declared types from the driver, as outputs does a table's.
+// SQLite keeps the order of a subquery that is only passed on.
+func unparsed(query string, results []schema.Result) string {
+	if !slices.ContainsFunc(results, parsedByDriver) {
+		return query
+	}
+	var columns []string
+	for _, r := range results {
+		columns = append(columns, fmt.Sprintf("+%s AS %[1]s", database.Quote(r.Name)))
+	}
+	return fmt.Sprintf("SELECT %s FROM (%s\n)", strings.Join(columns, ", "), query)
+}
+
+// selectOutputs spells a query's column as the table's that it comes from.
+func selectOutputs(of *schema.Collection) database.Outputs {
+	return database.Outputs{
+		Decoder: func(t *schema.Table, c *schema.Column) database.Decoder { return native(t).columns[c.Name].decode },
+		Result: func(t *sql.ColumnType) database.Output {
+			r := of.Result(t.Name())
+			c := typeOf(cmp.Or(t.DatabaseTypeName(), r.Type))
+			return database.Output{Column: &schema.Column{Name: t.Name(), Kind: c.kind}, Untyped: c.untyped && r.Column == nil, Decode: c.decode}
+		},
+	}
 }
