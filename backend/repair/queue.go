@@ -48,6 +48,10 @@ type Drain struct {
 //
 // It goes by ids that it has seen, never by a range: a lower one may commit later.
 func (d Drain) Round(ctx context.Context, now time.Time) (more bool, err error) {
+	// SQLite answers a statement that never varies without taking a lock.
+	if first, err := d.db.Query(ctx, "SELECT id FROM "+d.items.Name+" LIMIT 1"); err != nil || len(first) == 0 {
+		return false, err
+	}
 	ids, err := d.db.Query(ctx, fmt.Sprintf("SELECT id FROM %s WHERE due <= %d ORDER BY id LIMIT %d", d.items.Name, now.UnixMilli(), maxItems))
 	if err != nil || len(ids) == 0 {
 		return false, err

@@ -104,11 +104,21 @@ var cases = []testCase{
 	{name: "takeover after death", run: func(s *stack) { takeOver(s, s.proxy.Kill) }},
 	{name: "takeover after a freeze", run: func(s *stack) {
 		frozen := s.proxy
-		takeOver(s, frozen.Pause)
+		takeOver(s, func() { s.freezeBetweenStatements(frozen) })
 		frozen.Resume()
 		s.client = frozen.Client()
 		s.await("name:1", "Grace")
 		s.change("UPDATE users SET name = 'Joan' WHERE id = 1", "name:1", "Joan")
+	}},
+	{name: "idle proxies lock out no writer", on: "sqlite", run: func(s *stack) {
+		s.serve()
+		s.cache("name:1", "Ada")
+		s.change("UPDATE users SET name = 'Grace' WHERE id = 1", "name:1", "Grace")
+		s.awaitSQL("NOT EXISTS (SELECT 1 FROM throughline_outbox)")
+		s.awaitNoLocks(2500 * time.Millisecond) // longer than any of a proxy's periods
+		s.proxy.Pause()
+		defer s.proxy.Resume()
+		s.db.Run("UPDATE users SET name = 'Joan' WHERE id = 1")
 	}},
 	{name: "install and uninstall twice", run: func(s *stack) {
 		s.succeed("install")

@@ -53,6 +53,19 @@ var collectionCases = []testCase{
 		}
 		s.list("DELETE FROM artists WHERE id = 2", "playlist:1", "[]", "artists:1", "[]")
 	}},
+	{name: "collection keyed by a generated column", on: "postgres_triggers mysql_triggers sqlite", run: func(s *stack) {
+		kind := "VIRTUAL"
+		if s.dialect == postgres && s.db.Value("SELECT current_setting('server_version_num')::int < 180000") == "true" {
+			kind = "STORED"
+		}
+		s.proxy.Terminate()
+		s.db.Run("ALTER TABLE users ADD team int GENERATED ALWAYS AS (spare + 1) " + kind)
+		s.keys += `  - {key: "team:{team}", table: users, list: name, order_by: id}` + "\n"
+		s.start()
+		s.list("SELECT 1", "team:1", "[Ada Eve]", "team:2", "[]")
+		s.list("UPDATE users SET spare = 1 WHERE id = 5", "team:1", "[Ada]", "team:2", "[Eve]")
+		s.list("DELETE FROM users WHERE id = 5", "team:2", "[]")
+	}},
 	{name: "other collections stay cached", tables: trackTables, keys: trackKeys, run: func(s *stack) {
 		if s.dialect == postgres && s.changes == "log" {
 			s.db.Run("ALTER TABLE tracks REPLICA IDENTITY FULL")

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -18,11 +19,16 @@ import (
 // gives it. The SQL is NULL, or empty for the whole column, where that is unsure.
 type speller func(c *schema.Column, ref string) string
 
-// imageSQL returns the expression for the image of row, such as NEW.
-func imageSQL(t *schema.Table, row string, quote func(string) string, spell speller, concat func(...string) string) string {
+// columnsOf returns the SQL for each column of a row, such as NEW.
+func columnsOf(row string, d database.Dialect) func(*schema.Column) string {
+	return func(c *schema.Column) string { return row + "." + d.Quote(c.Name) }
+}
+
+// imageSQL returns the expression for the image of a row.
+func imageSQL(t *schema.Table, row func(*schema.Column) string, spell speller, concat func(...string) string) string {
 	parts := []string{"''"}
 	for _, c := range t.Columns {
-		ref := row + "." + quote(c.Name)
+		ref := row(c)
 		value := spell(c, ref)
 		if value == "" || !t.Identifies(c) {
 			continue

@@ -63,10 +63,15 @@ func (f *Feed) holder(ctx context.Context) (holder string, live bool, err error)
 		return "", false, err
 	}
 	if len(rows) == 0 {
-		_, err = f.query(ctx, "%s", f.dialect.insertNew(followerTable+" (id, holder, expires)", "1, '', 0"))
+		_, err = f.query(ctx, "%s", newLease(f.dialect))
 		return "", false, err
 	}
 	return rows[0].At(0).Text, rows[0].At(1).Valid || f.pulse.alive(), nil
+}
+
+// newLease returns a statement that adds the lease's row, free, unless it is there.
+func newLease(d dialect) string {
+	return d.insertNew(followerTable+" (id, holder, expires)", "1, '', 0")
 }
 
 // pass starts the lease anew, if its holder is still from.

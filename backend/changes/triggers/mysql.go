@@ -2,6 +2,7 @@ package triggers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -39,13 +40,14 @@ func (mysql) deleteEvents(ids string) string {
 const mysqlBody = `AFTER %s ON %s FOR EACH ROW BEGIN
   DECLARE o, n longtext CHARACTER SET ascii;
   DECLARE changed boolean DEFAULT TRUE;
+  DECLARE ticket, edge, swept bigint unsigned;
   DECLARE CONTINUE HANDLER FOR 1142, 1146 BEGIN END;
   BEGIN
     DECLARE EXIT HANDLER FOR SQLEXCEPTION SET o = NULL, n = NULL;
     SET %s;
   END;
   IF changed THEN
-    INSERT INTO %s (id, source, old_keys, new_keys) VALUES (UUID_SHORT(), %s, o, n);
+    %s;
   END IF;
 END`
 
@@ -56,6 +58,11 @@ func (m mysql) outbox(ctx context.Context) (namespace, quoted string, err error)
 	}
 	namespace = rows[0].At(0).Text
 	return namespace, qualify(namespace, outboxTable), nil
+}
+
+func (m mysql) isMariaDB(ctx context.Context) (bool, error) {
+	rows, err := m.db.Query(ctx, "SELECT VERSION()")
+	return err == nil && strings.Contains(rows[0].At(0).Text, "MariaDB"), err
 }
 
 func qualify(namespace, name string) string {
@@ -69,8 +76,12 @@ func (m mysql) wanted(ctx context.Context, t *schema.Table) (wanted []trigger, e
 	if err != nil {
 		return nil, err
 	}
+	report, err := m.appendSQL(ctx, outbox, t.ID())
+	if err != nil {
+		return nil, err
+	}
 	add := func(on *schema.Table, event, assignments string) {
-		body := fmt.Sprintf(mysqlBody, event, qualify(on.Namespace, on.Name), assignments, outbox, m.literal(t.ID()))
+		body := fmt.Sprintf(mysqlBody, event, qualify(on.Namespace, on.Name), assignments, report)
 		w := trigger{name: namePrefix(t.ID()) + digest(body), on: on.ID()}
 		w.create = []string{"CREATE TRIGGER " + qualify(on.Namespace, w.name) + " " + body}
 		if !slices.ContainsFunc(wanted, w.same) {
@@ -78,7 +89,7 @@ func (m mysql) wanted(ctx context.Context, t *schema.Table) (wanted []trigger, e
 		}
 	}
 	image := func(row string) string {
-		return imageSQL(t, row, database.MySQL.Quote, spellMySQL, func(parts ...string) string { return "CONCAT(" + strings.Join(parts, ", ") + ")" })
+		return imageSQL(t, columnsOf(row, database.MySQL), spellMySQL, func(parts ...string) string { return "CONCAT(" + strings.Join(parts, ", ") + ")" })
 	}
 	add(t, "INSERT", "n = "+image("NEW"))
 	add(t, "UPDATE", "o = "+image("OLD")+", n = "+image("NEW"))
@@ -153,19 +164,56 @@ func spellMySQL(c *schema.Column, ref string) string {
 	return fmt.Sprintf("IF(LENGTH(%s) > %d, NULL, HEX(%[1]s))", text, changes.MaxValue)
 }
 
+// Triggers run as the account that created them, which may be dropped or lose its
+// rights. The safeguard is a trigger that fails then, and that the proxy can fire.
+func (m mysql) safeguards(ctx context.Context) ([]trigger, error) {
+	home, outbox, err := m.outbox(ctx)
+	if err != nil {
+		return nil, err
+	}
+	body := "BEFORE INSERT ON " + qualify(home, followerTable) + " FOR EACH ROW INSERT INTO " + outbox + " (id) SELECT 0 FROM DUAL WHERE FALSE"
+	name := namePrefix(outboxTable) + digest(body)
+	return []trigger{{name: name, on: home + "." + followerTable, create: []string{"CREATE TRIGGER " + qualify(home, name) + " " + body}}}, nil
+}
+
+// definerWorks fires the safeguard.
+func (m mysql) definerWorks(ctx context.Context) (bool, error) {
+	_, err := m.db.Query(ctx, newLease(m))
+	if _, refused := errors.AsType[*database.RejectedError](err); refused {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 func (m mysql) present(ctx context.Context) (present []trigger, err error) {
 	_, outbox, err := m.outbox(ctx)
 	if err != nil {
 		return nil, err
 	}
-	rows, err := m.db.Query(ctx, `SELECT TRIGGER_NAME, TRIGGER_SCHEMA, EVENT_OBJECT_TABLE, ACTION_STATEMENT FROM information_schema.TRIGGERS
+	rows, err := m.db.Query(ctx, `SELECT TRIGGER_NAME, TRIGGER_SCHEMA, EVENT_OBJECT_TABLE, ACTION_STATEMENT, DEFINER FROM information_schema.TRIGGERS
 		WHERE TRIGGER_NAME REGEXP '`+ownName+`' ORDER BY 1`)
-	for _, r := range rows {
-		if name, namespace := r.At(0).Text, r.At(1).Text; strings.Contains(r.At(3).Text, outbox) {
-			present = append(present, trigger{name: name, on: namespace + "." + r.At(2).Text, body: r.At(3).Text, drop: "DROP TRIGGER IF EXISTS " + qualify(namespace, name)})
+	if err != nil {
+		return nil, err
+	}
+	rows = slices.DeleteFunc(rows, func(r schema.Row) bool { return !strings.Contains(r.At(3).Text, outbox) })
+	var broken schema.Value // a definer
+	if i := slices.IndexFunc(rows, func(r schema.Row) bool { return r.At(2).Text == followerTable }); i >= 0 {
+		works, err := m.definerWorks(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if !works {
+			broken = rows[i].At(4)
 		}
 	}
-	return present, err
+	for _, r := range rows {
+		name, namespace := r.At(0).Text, r.At(1).Text
+		t := trigger{name: name, on: namespace + "." + r.At(2).Text, body: r.At(3).Text, drop: "DROP TRIGGER IF EXISTS " + qualify(namespace, name)}
+		t.disabled = r.At(4) == broken
+		t.harmful = t.disabled || !strings.Contains(t.body, "overdue") // it fails, or never trims
+		present = append(present, t)
+	}
+	return present, nil
 }
 
 func (mysql) unused(context.Context, []trigger) ([]string, error) { return nil, nil }

@@ -28,7 +28,10 @@ const (
 	mysqlParentsSQL = mysqlCascadesSQL + ` AND CONSTRAINT_SCHEMA = ? AND TABLE_NAME`
 )
 
-var errNoProcess = errors.New("a TRUNCATE cannot be seen; run: GRANT PROCESS ON *.* TO the proxy's user")
+var (
+	errNoProcess = errors.New("a TRUNCATE cannot be seen; run: GRANT PROCESS ON *.* TO the proxy's user")
+	errDefiner   = errors.New("the account that created its triggers is gone or may not write " + outboxTable + "; run `throughline install`")
+)
 
 // about runs each of those queries for these tables.
 func (m mysql) about(ctx context.Context, ids []string, queries ...string) (all []schema.Row, err error) {
@@ -94,6 +97,10 @@ func (m mysql) fingerprints(ctx context.Context, ids []string) (map[string]finge
 	if _, denied := errors.AsType[*database.RejectedError](err); err != nil && !denied {
 		return nil, err
 	}
+	works, err := m.definerWorks(ctx)
+	if err != nil {
+		return nil, err
+	}
 	about := byFirst(append(tables, triggers...))
 	stored := map[string]string{}
 	slices.Sort(files)
@@ -101,11 +108,13 @@ func (m mysql) fingerprints(ctx context.Context, ids []string) (map[string]finge
 		name, _, _ := strings.Cut(file.At(0).Text, "#") // a partition's name follows
 		stored[fileKey(name)] += string(file)
 	}
-	shared := digest(fmt.Sprint(keys, about[outbox], stored[fileKey(outbox)]))
+	shared := digest(fmt.Sprint(works, keys, about[outbox], stored[fileKey(outbox)]))
 	prints := map[string]fingerprint{}
 	for _, id := range ids {
 		found := fingerprint{text: about[id] + about[namePrefix(id)] + stored[fileKey(id)] + shared}
-		if stored[fileKey(id)] == "" {
+		if !works {
+			found.blind = errDefiner
+		} else if stored[fileKey(id)] == "" {
 			found.blind = errNoProcess
 		}
 		prints[id] = found

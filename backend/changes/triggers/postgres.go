@@ -81,11 +81,21 @@ func (p postgres) wanted(ctx context.Context, t *schema.Table) ([]trigger, error
 		return nil, err
 	}
 	home := members[0].At(2).Text + "."
-	image := func(row string) string { return imageSQL(t, row, database.Quote, spellPostgres, pipes) }
+	virtual, err := p.virtual(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	image := func(row string) string {
+		return imageSQL(t, func(c *schema.Column) string {
+			if formula, ok := virtual[c.Name]; ok {
+				return "(SELECT " + formula + " FROM (SELECT " + row + ".*) r)"
+			}
+			return columnsOf(row, database.Postgres)(c)
+		}, spellPostgres, pipes)
+	}
 	body := fmt.Sprintf(postgresBody, "throughline.rows_"+digest(t.ID()), p.literal(home+outboxTable), home+outboxTable, p.literal(t.ID()), image("OLD"), image("NEW"))
-	name, tag := namePrefix(t.ID())+digest(body), "$body"+digest(body)+"$"
-	function := "CREATE OR REPLACE FUNCTION " + home + name + "() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER\n" +
-		"SET search_path = pg_catalog, pg_temp SET TimeZone = 'UTC' SET DateStyle = 'ISO' AS " + tag + body + tag
+	name := namePrefix(t.ID()) + digest(body)
+	function := postgresFunction(home+name, "SET TimeZone = 'UTC' SET DateStyle = 'ISO'", body)
 	var wanted []trigger
 	for _, m := range members {
 		table := database.Quote(m.At(0).Text) + "." + database.Quote(m.At(1).Text)
@@ -101,6 +111,28 @@ func (p postgres) wanted(ctx context.Context, t *schema.Table) ([]trigger, error
 		}
 	}
 	return wanted, nil
+}
+
+func postgresFunction(name, settings, body string) string {
+	tag := "$body" + digest(body) + "$"
+	return "CREATE OR REPLACE FUNCTION " + name + "() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER\n" +
+		"SET search_path = pg_catalog, pg_temp " + settings + " AS " + tag + body + tag
+}
+
+// virtual returns the formulas of t's virtual columns, which are NULL in NEW and OLD.
+// Where a partition has a formula of its own, it is one that fails, so that the event
+// is for the whole table.
+func (p postgres) virtual(ctx context.Context, t *schema.Table) (map[string]string, error) {
+	rows, err := p.db.Query(ctx, p.family(t.ID())+`SELECT attname, format('(%s)::%s',
+			CASE WHEN count(DISTINCT pg_get_expr(adbin, adrelid)) = 1 THEN min(pg_get_expr(adbin, adrelid)) ELSE '(1 / 0)::text' END,
+			min(format_type(atttypid, atttypmod)))
+		FROM family f JOIN pg_attribute ON attrelid = f.oid JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+		WHERE attgenerated = 'v' GROUP BY attname`)
+	formulas := map[string]string{}
+	for _, r := range rows {
+		formulas[r.At(0).Text] = r.At(1).Text
+	}
+	return formulas, err
 }
 
 // spellPostgres prints with concat, as a cast could be anyone's function.
@@ -151,6 +183,7 @@ func (p postgres) unused(ctx context.Context, kept []trigger) (statements []stri
 // A catalog row's xmin changes with it, and relfilenode with a TRUNCATE.
 const postgresFingerprints = `SELECT id, md5(string_agg(concat_ws(' ', c.oid, c.relfilenode, c.relrowsecurity, c.relforcerowsecurity, o.relfilenode, o.relacl,
 		ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
+		ARRAY(SELECT xmin FROM pg_attrdef WHERE adrelid = c.oid ORDER BY adnum),
 		ARRAY(SELECT e.xmin FROM pg_attribute JOIN pg_enum e ON enumtypid = atttypid WHERE attrelid = c.oid ORDER BY e.oid),
 		ARRAY(SELECT (indexrelid, indisvalid) FROM pg_index WHERE indrelid = c.oid AND indisunique ORDER BY indexrelid),
 		ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = c.oid ORDER BY oid),

@@ -106,7 +106,9 @@ func TestPostgresTablesThatTriggersCannotCover(t *testing.T) {
 func TestNoProofWithoutTheProcessPrivilege(t *testing.T) {
 	each(t, func(r *rig) {
 		r.install("users")
-		r.connectAs("unseeing")
+		root := r.db
+		defer func() { r.db = root }()
+		r.db = r.connectAs("unseeing")
 		f := r.feed("users")
 		r.follow(f)
 		r.proves(f)
@@ -115,16 +117,16 @@ func TestNoProofWithoutTheProcessPrivilege(t *testing.T) {
 	}, database.MySQL)
 }
 
-// connectAs replaces r.db by that of a new MySQL account with all rights on the database.
-func (r *rig) connectAs(user string) {
+// connectAs connects as a new MySQL account with all rights on the database.
+func (r *rig) connectAs(user string) database.DB {
 	u, err := url.Parse(r.url)
 	r.ok(err)
 	r.exec(fmt.Sprintf("CREATE USER %s@'127.0.0.1'; GRANT ALL ON %s.* TO %[1]s@'127.0.0.1'", user, u.Path[1:]))
 	u.User = url.User(user)
 	db, err := mysqldb.Open(r.Context(), u.String())
 	r.ok(err)
-	r.ok(r.db.Close())
-	r.db = db
+	r.Cleanup(func() { r.ok(db.Close()) })
+	return db
 }
 
 func TestTakeoverIsAGapUnlessTheCacheIsShared(t *testing.T) {

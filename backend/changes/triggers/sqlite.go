@@ -25,7 +25,7 @@ func (sqlite) deleteEvents(ids string) string {
 
 func (s sqlite) wanted(ctx context.Context, t *schema.Table) (wanted []trigger, err error) {
 	table := database.Quote(t.Name)
-	image := func(row string) string { return imageSQL(t, row, database.Quote, spellSQLite, pipes) }
+	image := func(row string) string { return imageSQL(t, columnsOf(row, database.SQLite), spellSQLite, pipes) }
 	report := func(before, after, from string) string {
 		return fmt.Sprintf("  INSERT INTO %s (source, old_keys, new_keys) SELECT %s, %s, %s%s;\n", outboxTable, s.literal(t.ID()), before, after, from)
 	}

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -76,6 +77,9 @@ type dialect interface {
 	// wanted returns the triggers that report t's changes. They follow from the
 	// catalog and t's groups alone.
 	wanted(ctx context.Context, t *schema.Table) ([]trigger, error)
+	// safeguards returns the triggers that the helper tables need. They are named as if
+	// they reported on outboxTable.
+	safeguards(ctx context.Context) ([]trigger, error)
 	// present returns the installed triggers, of all tables.
 	present(ctx context.Context) ([]trigger, error)
 	// unused returns statements that drop what only the dropped triggers need.
@@ -96,6 +100,7 @@ type trigger struct {
 	create     []string // of a wanted one
 	drop, body string   // of a present one
 	disabled   bool
+	harmful    bool     // to the application, so that any file's install replaces it
 	mend       []string // for a present one that some sessions skip: what makes it fire in all
 }
 
@@ -121,19 +126,12 @@ func (f *Feed) compare(ctx context.Context, ids ...string) (d difference, err er
 		return d, err
 	}
 	for _, id := range ids {
-		t, err := f.db.Describe(ctx, id)
+		wanted, known, err := f.wanted(ctx, id, d.kept)
 		if err != nil {
 			return d, err
 		}
-		if t == nil {
+		if !known {
 			continue
-		}
-		t.TakeGroups(f.mapped)
-		// What another file's collections had reported stays, so that all files agree.
-		t.Groups = append(slices.Clip(t.Groups), reported(t, d.kept))
-		wanted, err := f.dialect.wanted(ctx, t)
-		if err != nil {
-			return d, err
 		}
 		d.kept = slices.DeleteFunc(d.kept, func(p trigger) bool {
 			outdated := p.reportsOn(id) && !slices.ContainsFunc(wanted, p.same)
@@ -147,6 +145,37 @@ func (f *Feed) compare(ctx context.Context, ids ...string) (d difference, err er
 	return d, nil
 }
 
+// wanted returns the triggers that should report on a table, if that is known.
+func (f *Feed) wanted(ctx context.Context, id string, present []trigger) (wanted []trigger, known bool, err error) {
+	if id == outboxTable {
+		wanted, err = f.dialect.safeguards(ctx)
+		return wanted, true, err
+	}
+	t, err := f.db.Describe(ctx, id)
+	if t == nil || err != nil {
+		return nil, false, err
+	}
+	t.TakeGroups(f.mapped)
+	// What another file's collections had reported stays, so that all files agree.
+	t.Groups = append(slices.Clip(t.Groups), reported(t, present))
+	wanted, err = f.dialect.wanted(ctx, t)
+	return wanted, true, err
+}
+
+// own returns what this file needs triggers to report on.
+func (f *Feed) own() []string { return append([]string{outboxTable}, f.tables...) }
+
+// harmed returns the tables of other files whose triggers are harmful.
+func (f *Feed) harmed(ctx context.Context, watched map[string]string) (ids []string, err error) {
+	present, err := f.dialect.present(ctx)
+	for _, id := range slices.Sorted(maps.Keys(watched)) {
+		if !slices.Contains(f.tables, id) && slices.ContainsFunc(present, func(t trigger) bool { return t.harmful && t.reportsOn(id) }) {
+			ids = append(ids, id)
+		}
+	}
+	return ids, err
+}
+
 // Install implements install.Part. Changes that fall between an outdated trigger
 // and its successor are covered, as the table's fingerprint changes.
 func (f *Feed) Install(ctx context.Context) ([]string, error) {
@@ -154,7 +183,17 @@ func (f *Feed) Install(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	d, err := f.compare(ctx, f.tables...)
+	var watched map[string]string
+	if f.helpers[1].Check(ctx) == nil {
+		if watched, err = f.watched(ctx); err != nil {
+			return nil, err
+		}
+	}
+	harmed, err := f.harmed(ctx, watched)
+	if err != nil {
+		return nil, err
+	}
+	d, err := f.compare(ctx, append(f.own(), harmed...)...)
 	if err != nil {
 		return nil, err
 	}
@@ -167,30 +206,24 @@ func (f *Feed) Install(ctx context.Context) ([]string, error) {
 		statements = append(statements, t.create...)
 	}
 	for _, t := range d.kept {
-		if slices.ContainsFunc(f.tables, t.reportsOn) {
+		if slices.ContainsFunc(f.own(), t.reportsOn) {
 			statements = append(statements, t.mend...)
 		}
 	}
-	unwatched := f.tables
-	if f.helpers[1].Check(ctx) == nil {
-		if unwatched, err = f.unwatched(ctx); err != nil {
-			return nil, err
-		}
-	}
-	for _, id := range unwatched {
+	for _, id := range f.unwatched(watched) {
 		statements = append(statements, f.dialect.insertNew(watchedTable+" (source)", f.dialect.literal(id)))
 	}
 	return statements, nil
 }
 
 // unwatched returns the feed's tables whose DDL no follower would notice.
-func (f *Feed) unwatched(ctx context.Context) ([]string, error) {
-	watched, err := f.watched(ctx)
-	return slices.DeleteFunc(slices.Clone(f.tables), func(id string) bool { _, ok := watched[id]; return ok }), err
+func (f *Feed) unwatched(watched map[string]string) []string {
+	return slices.DeleteFunc(slices.Clone(f.tables), func(id string) bool { _, ok := watched[id]; return ok })
 }
 
 func (f *Feed) checkWatched(ctx context.Context) error {
-	ids, err := f.unwatched(ctx)
+	watched, err := f.watched(ctx)
+	ids := f.unwatched(watched)
 	if err != nil || len(ids) == 0 {
 		return err
 	}
@@ -228,7 +261,7 @@ func (f *Feed) Check(ctx context.Context) error {
 	if problems == nil {
 		problems = f.checkWatched(ctx)
 	}
-	d, err := f.compare(ctx, f.tables...)
+	d, err := f.compare(ctx, f.own()...)
 	if err != nil || len(d.missing) == 0 {
 		return errors.Join(problems, err)
 	}

@@ -27,6 +27,7 @@ const longestWait = 30 * time.Second
 type DB struct {
 	pool   *sqlx.DB
 	path   string
+	polls  *polls
 	writer chan struct{} // held by the open transaction: a queue is faster than SQLite's polling
 }
 
@@ -40,13 +41,17 @@ func Open(ctx context.Context, address string) (database.DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the SQLite file must exist: %w", err)
 	}
+	polls, err := pollsOf(path)
+	if err != nil {
+		return nil, err
+	}
 	source := url.URL{Scheme: "file", Path: path, RawQuery: "mode=rw&_pragma=foreign_keys(1)"}
 	pool, err := sqlx.Open("sqlite", source.String())
 	if err != nil {
 		return nil, err
 	}
 	database.SizePool(pool)
-	db := &DB{pool: pool, path: path, writer: make(chan struct{}, 1)}
+	db := &DB{pool: pool, path: path, polls: polls, writer: make(chan struct{}, 1)}
 	if _, err := db.Tables(ctx); err != nil {
 		_ = db.Close()
 		return nil, fmt.Errorf("opening %s: %w", path, err)
@@ -81,15 +86,22 @@ func rollback(c *sqlx.Conn) {
 	_ = c.Close()
 }
 
-// read runs f on one snapshot, which locks the file once.
-func (db *DB) read(ctx context.Context, f func(*sqlx.Conn) error) error {
+// snapshot runs f in one transaction, which locks the file once.
+func (db *DB) snapshot(ctx context.Context, f func(*sqlx.Conn) error) error {
 	c, err := db.pool.Connx(ctx)
-	if err == nil {
-		defer rollback(c)
-		if err = control(ctx, c, "BEGIN", longestWait); err == nil {
-			err = f(c)
-		}
+	if err != nil {
+		return err
 	}
+	defer rollback(c)
+	if err := control(ctx, c, "BEGIN", longestWait); err != nil {
+		return err
+	}
+	return f(c)
+}
+
+// read is snapshot, with the errors of package database.
+func (db *DB) read(ctx context.Context, f func(*sqlx.Conn) error) error {
+	err := db.snapshot(ctx, f)
 	if busy(err) {
 		return database.Unavailable(err)
 	}
@@ -205,6 +217,9 @@ func (*DB) Dialect() database.Dialect { return database.SQLite }
 
 // Query implements database.DB.
 func (db *DB) Query(ctx context.Context, statement string, args ...string) ([]schema.Row, error) {
+	if len(args) == 0 && isPoll(statement) {
+		return db.poll(ctx, statement)
+	}
 	c, err := db.pool.Connx(ctx)
 	if err != nil {
 		return nil, classify(err)
