@@ -108,7 +108,7 @@ func (t *column) text(c *schema.Column, a attribute) {
 	converted := "CONVERT(? USING " + a.Charset + ")"
 	if a.Charset != "utf8mb4" {
 		// A character that the set lacks becomes a question mark, and must not find one.
-		converted = fmt.Sprintf("IF(CONVERT(%[1]s USING utf8mb4) = ? COLLATE utf8mb4_bin, %[1]s, NULL)", converted)
+		converted = fmt.Sprintf("IF(CONVERT(%[1]s USING utf8mb4) = CONVERT(? USING utf8mb4) COLLATE utf8mb4_bin, %[1]s, NULL)", converted)
 	}
 	t.input = converted + " COLLATE " + a.Collation
 	if a.Base == "enum" || a.Base == "set" {
