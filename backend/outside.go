@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/changes"
@@ -10,11 +11,13 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// Follow keeps the cache in step with a feed until the Store closes.
+// Follow keeps the cache in step with a feed until the Store closes. It must
+// come before the Store is shared.
 func (s *Store) Follow(feed changes.Feed) {
 	meter := s.meter(feed)
 	s.background.Go(func() { changes.Follow(s.closing, meter, s.newFollower().deliver, s.log) })
 	if prover, ok := feed.(changes.Prover); ok {
+		s.feedDue = time.Now().Add(feedPatience)
 		s.background.Go(func() { s.keepVouching(prover) })
 	}
 }

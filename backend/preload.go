@@ -26,6 +26,7 @@ func (s *Store) Preload(ctx context.Context, table string) (count int, err error
 	} else if !t.Cache {
 		return 0, fmt.Errorf("table %q has cache: false", table)
 	}
+	s.awaitFeed(t)
 	mapped := map[*index]bool{}
 	for _, m := range t.Mappings {
 		mapped[s.indexes[m.Index]] = true

@@ -63,7 +63,8 @@ type Store struct {
 	cursors    *lru.Cache[uint64, place]
 	timetable  timetable
 	examiner   examiner
-	unknown    sync.Map // the *unknownCommits that are not over
+	feedDue    time.Time // by when a feed should vouch
+	unknown    sync.Map  // the *unknownCommits that are not over
 
 	closing    context.Context
 	stop       context.CancelFunc

@@ -6,6 +6,7 @@ import (
 
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/schema"
 )
 
 // proofLimit bounds the wait for one proof. One that takes so long is of no use.
@@ -23,6 +24,18 @@ func (s *Store) keepVouching(feed changes.Prover) {
 		if err == nil && len(tables) > 0 {
 			_ = s.cache.Vouch(tables, asOf)
 		}
+	}
+}
+
+// feedPatience is how long after the start a preload waits for the feed.
+const feedPatience = 5 * time.Second
+
+// awaitFeed gives a new follower time to invalidate what it may have missed, which
+// would take preloaded rows along.
+func (s *Store) awaitFeed(t *schema.Table) {
+	rows := s.indexes[t.Primary].rows
+	for !rows.Vouched() && time.Now().Before(s.feedDue) {
+		time.Sleep(50 * time.Millisecond)
 	}
 }
 
