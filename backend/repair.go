@@ -53,5 +53,5 @@ func (s *Store) Invalidate(names []string) error {
 	if s.cache.Solo() {
 		return cache.ErrSolo
 	}
-	return s.cache.Invalidate(names)
+	return s.cache.Repair(names)
 }

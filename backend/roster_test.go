@@ -70,3 +70,28 @@ func TestStrangersAcrossTheShardsOfACluster(t *testing.T) {
 		reader.want("playlist:1", step[2])
 	}
 }
+
+func TestRepairingAStrangersWriteOutdatesCollections(t *testing.T) {
+	w := newWorld(t, tracksSQL)
+	n := w.node(withTracks(setup{}))
+	n.wantCached("playlist:1", "a b")
+	w.exec("UPDATE tracks SET title = 'x' WHERE id = 1")
+	if err := n.Invalidate([]string{rowName("public.tracks", schema.NewRow(schema.ValueOf("1")))}); err != nil {
+		t.Fatal(err)
+	}
+	n.want("playlist:1", "x b")
+}
+
+func TestAPartitionAndItsParentSeeEachOthersWrites(t *testing.T) {
+	w := newWorld(t, `CREATE TABLE events (id int PRIMARY KEY, what text) PARTITION BY RANGE (id);
+		CREATE TABLE early PARTITION OF events FOR VALUES FROM (0) TO (10); INSERT INTO events VALUES (1, 'a')`)
+	n := w.node(setup{mappings: `
+  - {key: "event:{id}", table: events, value: what}
+  - {key: "early:{id}", table: early, value: what}`})
+	n.wantCached("early:1", "a")
+	n.set("event:1", "b")
+	n.want("early:1", "b")
+	n.wantCached("event:1", "b")
+	n.set("early:1", "c")
+	n.want("event:1", "c")
+}

@@ -187,7 +187,7 @@ func (tx *Tx) stage(r *stagedRow, c change, fields []schema.Field) {
 		}
 	}
 	if tx.pins != nil {
-		if slices.ContainsFunc(fields, func(f schema.Field) bool { return tx.movesSequence(r, f) }) {
+		if slices.ContainsFunc(fields, func(f schema.Field) bool { return tx.movesSequence(r, f) }) || tx.store.relatives[r.index.Table.ID()] != nil {
 			tx.err = cmp.Or(tx.err, errDirect)
 		}
 		tx.err = cmp.Or(tx.err, tx.pins.stage(r, c, fields))
@@ -213,7 +213,7 @@ func (tx *Tx) stage(r *stagedRow, c change, fields []schema.Field) {
 	tx.unnamed = tx.unnamed || c == insert && !r.index.direct
 	// Generated columns and triggers move keys too.
 	tx.moved = tx.moved || !r.predictable() && (c != update || len(table.Unique) > 0)
-	for _, id := range cascades(r, c, fields) {
+	for _, id := range append(cascades(r, c, fields), tx.store.relatives[table.ID()]...) {
 		tx.cascaded, tx.outdated[id] = true, true
 		if t := tx.store.byID[id]; t != nil {
 			tx.strong, tx.reachesQueue = tx.strong || needsFence(t), tx.reachesQueue || t.Write == schema.Behind
@@ -234,4 +234,17 @@ func cascades(r *stagedRow, c change, fields []schema.Field) (tables []string) {
 		}
 	}
 	return tables
+}
+
+// relativesIn leaves queries out, which depend on their tables' relatives by themselves.
+func relativesIn(mappings []*schema.Mapping) map[string][]string {
+	relatives := map[string][]string{}
+	for _, m := range mappings {
+		for _, id := range m.Table.Relatives {
+			if (m.Collection == nil || m.Collection.Query == "") && !slices.Contains(relatives[id], m.Table.ID()) {
+				relatives[id] = append(relatives[id], m.Table.ID())
+			}
+		}
+	}
+	return relatives
 }

@@ -48,6 +48,7 @@ type Store struct {
 	indexes               map[*schema.Index]*index
 	byID                  map[string]*schema.Table
 	groups                map[string][]*group // by their table's ID
+	relatives             map[string][]string // by table, the mapped ones that show some of its rows
 	collections           map[*schema.Collection]*collection
 	timeout               time.Duration
 	passive, writesBehind bool
@@ -84,7 +85,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 	}
 	c, err := cache.Open(cache.Options{
 		Redis: o.Redis, Database: db.ID(), LocalBytes: o.LocalCache, Record: &epoch.Record{DB: db}, Queued: queued, Log: log,
-		DatabaseAway: func(ctx context.Context) bool { return database.Away(ctx, db) },
+		DatabaseAway: func(ctx context.Context, was bool) bool { return database.Away(ctx, db, was) },
 	})
 	if err != nil {
 		return nil, err
@@ -109,6 +110,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 			store.addCollection(m)
 		}
 	}
+	store.relatives = relativesIn(s.Mappings)
 	if !o.Passive {
 		c.OpenRosters(keysOf(store.byID))
 	}

@@ -35,6 +35,9 @@ type Table struct {
 	// Cascades holds the foreign keys through which a change here changes
 	// other rows.
 	Cascades []Cascade
+	// Relatives holds the IDs of the tables that show some of the same rows: its
+	// partitions and children, and those above it.
+	Relatives []string
 	// Triggers is set if a write here may run code that changes other rows.
 	Triggers bool
 	// Deferred is set if some of that code runs only at the commit.

@@ -55,7 +55,7 @@ type Options struct {
 	Record     Record   // nil stands for one that is never installed
 	Queued     []string // the tables whose entries may be pinned
 	// DatabaseAway probes the database, and reports whether it is out of reach.
-	DatabaseAway func(context.Context) bool
+	DatabaseAway func(ctx context.Context, was bool) bool
 	Log          *slog.Logger
 }
 

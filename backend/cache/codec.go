@@ -38,7 +38,7 @@ func (c codec) encode(e *Entry) (string, int64) {
 		return "", 0
 	}
 	life := binary.BigEndian.AppendUint64(make([]byte, 0, 8), uint64(e.Life))
-	return c.header + c.clock.encode(e.loaded) + string(life) + e.Value, (e.Life + e.Source.table.StaleFor).Milliseconds()
+	return c.header + c.clock.encode(e.loaded) + string(life) + e.Value, (e.Life + e.Source.staleFor).Milliseconds()
 }
 
 // decode answers e if stored is a pin, or a value that may be served.
@@ -58,7 +58,7 @@ func (c codec) decode(stored string, e *Entry) {
 	e.loaded = c.clock.decode(stored[timesAt:][:timeLen])
 	e.Life = time.Duration(binary.BigEndian.Uint64([]byte(stored[timesAt+timeLen : valueAt])))
 	e.expires = min(e.loaded+e.Life, s.goodUntil(e.loaded, e.anyAgeUntil))
-	if at >= e.expires+s.table.StaleFor {
+	if at >= e.expires+s.staleFor {
 		e.state, e.overdueAge = overdue, at-e.loaded
 		return
 	}

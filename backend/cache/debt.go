@@ -52,6 +52,13 @@ func (r *remote) owe(names []string, cause error) {
 	r.fail(s, cause) // one that began meanwhile has not paid
 }
 
+func (r *remote) oweAll() {
+	r.mu.Lock()
+	r.owed = debt{all: true, since: now()}
+	r.mu.Unlock()
+	r.owe(nil, ErrNoRecord)
+}
+
 func (r *remote) inDebt() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -71,7 +78,7 @@ func (r *remote) pay(s *session) (err error) {
 	var o outcome
 	for err == nil && len(names) > 0 {
 		part := names[:min(len(names), maxBatch)]
-		if err = r.invalidateOn(s, &Fence{}, part, &o); err == nil {
+		if err = r.invalidateOn(s, &Fence{foreign: true}, part, &o); err == nil {
 			names = names[len(part):]
 		}
 	}
@@ -93,10 +100,11 @@ func isReply(err error) bool {
 	return ok
 }
 
-// Repair is Invalidate for a caller that keeps its own debts. Its error wraps
+// Repair is Invalidate for the names of any proxy's write. Its error wraps
 // ErrAway unless Redis refuses these names while it takes others.
 func (c *Cache) Repair(names []string) error {
-	err := c.Invalidate(names)
+	_, err := c.shared.invalidate(&Fence{cache: c, names: names, foreign: true}, false)
+	c.drop(names)
 	if refusal, ok := errors.AsType[redis.Error](err); ok && c.Invalidate([]string{""}) == nil { // no table has this name, and every shard gets it
 		return fmt.Errorf("refused by Redis: %w", refusal)
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -154,9 +155,11 @@ func (h *shard) claim(entries []*Entry) (mine []*Entry) {
 	for i, e := range entries {
 		keys[i] = h.prefix + "reload:" + hex.EncodeToString([]byte(e.Stored[timesAt:][:timeLen])) + e.Name
 	}
+	// A claim ends in time for another try, should its reload fail.
+	life := max(min(entries[0].Source.twentieths(claimLife), fillLife), time.Millisecond)
 	// If this fails the next read tries again.
 	_ = h.try(func(s *session) error {
-		free, err := reloadScript.Run(s.ctx, s.client, keys, fillLife.Milliseconds()).Int64Slice()
+		free, err := reloadScript.Run(s.ctx, s.client, keys, life.Milliseconds()).Int64Slice()
 		for i := range free {
 			if free[i] == 1 {
 				mine = append(mine, entries[i])
@@ -218,7 +221,7 @@ func (h *shard) fence(f *Fence, all []string) (strangers []string, err error) {
 					return nil, err
 				}
 				f.epochs[h.number] = cmp.Or(f.epochs[h.number], reply[0])
-				found, holders := h.readRosters(tables, reply[1:])
+				found, holders := h.readRosters(f, tables, reply[1:])
 				strangers = append(strangers, found...)
 				return holders, nil
 			})
@@ -274,7 +277,7 @@ func (r *remote) invalidateOn(s *session, f *Fence, names []string, o *outcome) 
 	if err != nil {
 		return err
 	}
-	strangers, _ := r.readRosters(tables, reply[1:])
+	strangers, _ := r.readRosters(f, tables, reply[1:])
 	o.broken = o.broken || reply[0] != "1"
 	o.strangers = append(o.strangers, strangers...)
 	return nil

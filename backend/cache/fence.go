@@ -22,6 +22,7 @@ type Fence struct {
 	raised   instant
 	allowed  instant // until when the epoch record lets its commit be sent
 	overPins bool
+	foreign  bool                   // its names were chosen under another mapping file, perhaps
 	fresh    map[string]replacement // for the first names
 }
 

@@ -27,7 +27,7 @@ func (c *Cache) Inherit(old *Cache) {
 
 // Adopt makes the standing fence of another Cache of this process one of c's.
 func (c *Cache) Adopt(f *Fence) {
-	f.cache = c
+	f.cache, f.foreign = c, true
 	if s, ok := c.shared.(*solo); ok { // in Redis it stands anyway
 		s.count(f, +1)
 	}

@@ -110,13 +110,13 @@ func (l *local) get(source *Source, name []byte, at instant, leased bool) (found
 	if !ok || it.text[:it.nameLen] != string(name) {
 		return found
 	}
-	if it.generation != found.ticket.generation || it.expires+t.StaleFor <= at {
+	if it.generation != found.ticket.generation || it.expires+source.staleFor <= at {
 		s.items.Remove(hash)
 		return found
 	}
 	found.item = it
 	found.expires = min(it.expires, source.goodUntil(it.loaded, anyAgeUntil))
-	found.usable = at < found.expires+t.StaleFor
+	found.usable = at < found.expires+source.staleFor
 	if !found.usable || !leased {
 		return found
 	}

@@ -21,8 +21,8 @@ const (
 // table may be locked.
 type outage struct {
 	ctx   context.Context
-	away  func(context.Context) bool // nil if it never is
-	until atomic.Int64               // an instant
+	away  func(ctx context.Context, was bool) bool // nil if it never is
+	until atomic.Int64                             // an instant
 
 	mu      sync.Mutex
 	verdict chan struct{} // closed once there is one; nil unless probes are running
@@ -67,5 +67,5 @@ func (o *outage) watch(verdict chan struct{}) {
 func (o *outage) probeFails() bool {
 	ctx, cancel := context.WithTimeout(o.ctx, probeLimit)
 	defer cancel()
-	return o.away(ctx) && o.ctx.Err() == nil
+	return o.away(ctx, o.ongoing()) && o.ctx.Err() == nil
 }

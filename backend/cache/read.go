@@ -63,7 +63,8 @@ type Source struct {
 	load        Load
 	basis       Basis
 	bound       time.Duration
-	strong      bool // some table of basis is
+	staleFor    time.Duration // the least of its tables
+	strong      bool          // some table of basis is
 	reloadBatch int
 
 	queue batch.Queue[misses]
@@ -92,6 +93,12 @@ func (c *Cache) Source(o SourceOptions) *Source {
 		cache: c, table: o.Table, load: o.Load, basis: o.Basis, bound: o.Basis.bound(),
 		strong:      slices.ContainsFunc(o.Basis.Tables, func(t *Table) bool { return t.Strong }),
 		reloadBatch: cmp.Or(o.ReloadBatch, maxReloadBatch),
+	}
+	if o.Table != nil {
+		s.staleFor = o.Table.StaleFor
+	}
+	for _, t := range o.Basis.Tables {
+		s.staleFor = min(s.staleFor, t.StaleFor)
 	}
 	s.queue = batch.Queue[misses]{Run: s.fill, MaxSize: maxBatch, Patience: 3 * time.Millisecond, Lanes: 4}
 	s.stale.names = map[string]bool{}
@@ -269,7 +276,7 @@ func (c *Cache) keepHits(entries []*Entry) {
 			if !e.Shared {
 				c.local.install(e)
 			}
-			if e.Source.table.StaleFor > 0 && e.expires <= at {
+			if e.Source.staleFor > 0 && e.expires <= at {
 				e.Source.reloadSoon(e)
 			}
 		}

@@ -42,13 +42,13 @@ func (r *remote) appendRosterKeys(keys, tables []string) []string {
 
 // readRosters takes a script's rosters off the front of its reply. It returns the
 // dependents that this proxy does not know, and the tables whose roster is lost.
-func (r *remote) readRosters(tables, reply []string) (strangers, rest []string) {
+func (r *remote) readRosters(f *Fence, tables, reply []string) (strangers, rest []string) {
 	for _, table := range tables {
 		end := slices.Index(reply, "")
 		listed := reply[:end]
 		reply = reply[end+1:]
 		var known []string
-		if t, ok := r.cache.tables.Load(table); ok {
+		if t, ok := r.cache.tables.Load(table); ok && !f.foreign {
 			known = t.(*Table).Dependents
 		}
 		for _, name := range listed {
@@ -149,5 +149,5 @@ func (t *tier) invalidateStrangers(strangers []string, owe bool) error {
 	if tables != nil {
 		errs[1] = t.restoreRosters(tables, true, owe)
 	}
-	return firstOf(errs[:])
+	return gravest(errs[0], errs[1])
 }

@@ -197,6 +197,11 @@ func (h *helm) doWithout(asked instant) error {
 		return fmt.Errorf("on Sentinel and Cluster a deposed master goes on answering, and %w", ErrNoRecord)
 	}
 	if !h.absent {
+		if h.view.Load() != nil { // it has been uninstalled, perhaps while writes went unfenced
+			for _, r := range h.remotes {
+				r.oweAll()
+			}
+		}
 		h.mark, h.state, h.absent = "", newState(topology.Single, on, h.seats(), nil), true
 	}
 	h.publish(h.state, asked+recordLease, asked+recordLease)

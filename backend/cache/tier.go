@@ -181,8 +181,11 @@ func (t *tier) fence(f *Fence) error {
 	errs := each(v, parts, raise)
 	strangers := slices.DeleteFunc(missing(found, nil), func(name string) bool { return slices.Contains(f.names, name) })
 	if len(strangers) > 0 && slices.Contains(errs, nil) {
+		if parts = spread(v, strangers, itself); switching(v, parts, v.until) {
+			return &Premature{}
+		}
 		f.names = append(f.names, strangers...)
-		for i, err := range each(v, spread(v, strangers, itself), raise) {
+		for i, err := range each(v, parts, raise) {
 			errs[i] = cmp.Or(errs[i], err)
 		}
 	}
@@ -216,7 +219,7 @@ func (t *tier) invalidate(f *Fence, owe bool) (intact bool, err error) {
 	err = t.judge(v, errs)
 	if strangers := missing(found, f.names); len(strangers) > 0 && slices.Contains(errs, nil) {
 		broken.Store(true)
-		err = firstOf([]error{t.invalidateStrangers(strangers, owe), err})
+		err = gravest(t.invalidateStrangers(strangers, owe), err)
 	}
 	intact, leased := !broken.Load(), v.excused
 	if f.token != "" {

@@ -16,6 +16,8 @@ const (
 	// An entry is due at this age, and takes those of joinAge along, so that a
 	// table's entries come to share their queries.
 	dueAge, joinAge = 11, 6
+	// claimLife is how long other proxies leave an entry to the one that reloads it.
+	claimLife = 5
 	// lapseAge is when the holders of an entry that was not reloaded are told.
 	lapseAge = 18
 	// readMemory is how long an entry counts as being read.
@@ -188,7 +190,7 @@ func (s *Source) reloadUses() {
 	s.uses.mu.Unlock()
 	slices.SortFunc(old, func(a, b candidate) int { return cmp.Compare(a.loaded, b.loaded) })
 
-	for len(old) > 0 && s.cache.closing.Err() == nil {
+	for len(old) > 0 && now()-at < s.bound && !s.cache.outage.ongoing() && s.cache.closing.Err() == nil {
 		var entries []*Entry
 		for size := 0; len(old) > 0 && len(entries) < s.reloadBatch && size < maxReloadBytes; old = old[1:] {
 			entries = append(entries, old[0].Entry)

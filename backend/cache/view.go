@@ -2,6 +2,7 @@ package cache
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -179,4 +180,19 @@ func (t *tier) judge(v *view, errs []error) error {
 		return p.cause
 	}
 	return p
+}
+
+// gravest returns an error that asks for all the waiting that a and b do.
+func gravest(a, b error) error {
+	first, waitsA := errors.AsType[*Premature](a)
+	second, waitsB := errors.AsType[*Premature](b)
+	switch {
+	case !waitsB:
+		return cmp.Or(a, b)
+	case !waitsA, !second.Unfenced():
+		return b
+	case !first.Unfenced():
+		return a
+	}
+	return &Premature{first.cause, slices.Concat(first.cutOff, second.cutOff), first.unrecorded || second.unrecorded}
 }

@@ -56,6 +56,10 @@ func (w *Watcher) Hold(e *Entry) {
 	if s.table == nil || s.OnlyProxies() {
 		return
 	}
+	if now() >= s.goodUntil(e.loaded, s.anyAgeUntil())-s.twentieths(20-lapseAge) {
+		w.Outdate() // no reload could be in time
+		return
+	}
 	w.all.mu.Lock()
 	defer w.all.mu.Unlock()
 	if !w.done {

@@ -18,12 +18,12 @@ type Pool struct {
 type Pooled interface{ Pool() Pool }
 
 // Away probes db, and reports whether it is out of reach. Finding no free
-// connection does not show that.
-func Away(ctx context.Context, db DB) bool {
+// connection shows nothing new, so the answer then is what it was.
+func Away(ctx context.Context, db DB, was bool) bool {
 	_, err := db.Query(ctx, "SELECT 1")
 	if pooled, ok := db.(Pooled); ok && ctx.Err() != nil {
 		if pool := pooled.Pool(); pool.InUse >= pool.Limit-1 { // the probe's own may be back
-			return false
+			return was
 		}
 	}
 	return errors.Is(err, ErrUnavailable) || errors.Is(err, context.DeadlineExceeded)

@@ -52,7 +52,7 @@ func TestArchive(t *testing.T) {
 	harness.Succeed(t, exec.Command("tar", "-xzf", filepath.Join(dist, archive), "-C", home))
 	dir := filepath.Join(home, name)
 	for _, file := range []string{
-		"LICENSE", "README.md", "docs/deploying.md", "mapping.yaml", "mapping.schema.json", "deploy/alerts.yaml", "deploy/throughline.service",
+		"LICENSE", "README.md", "CHANGELOG.md", "docs/deploying.md", "mapping.yaml", "mapping.schema.json", "deploy/alerts.yaml", "deploy/throughline.service",
 	} {
 		if read(t, dir, file) != read(t, root, file) {
 			t.Errorf("%s differs from the checkout's", file)

@@ -3,8 +3,10 @@
 -- KEYS: entries. ARGV: channel, and a notice or ''; for each entry, what must
 -- stand, the value and its life; a life of 0 gives the lease up.
 local stored = redis.call('MGET', unpack(KEYS))
+local replaced = false
 for i = 1, #KEYS do
   if stored[i] == ARGV[3 * i] then
+    replaced = true
     if ARGV[3 * i + 2] == '0' then
       redis.call('DEL', KEYS[i])
     else
@@ -12,7 +14,7 @@ for i = 1, #KEYS do
     end
   end
 end
-if ARGV[2] ~= '' then
+if replaced and ARGV[2] ~= '' then
   publish(ARGV[1], ARGV[2])
 end
 return 1

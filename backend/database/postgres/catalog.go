@@ -42,7 +42,11 @@ SELECT oid, nspname AS namespace, relname AS name, relkind = 'p' AS partitioned,
 	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgname !~ '^throughline_')
 		OR EXISTS (SELECT FROM pg_class WHERE oid = ANY(family) AND (relhasrules OR relrowsecurity OR relhassubclass AND relkind = 'r')) AS watched,
 	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgname !~ '^throughline_' AND tgtype & 2 = 0) AS after,
-	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgdeferrable) AS deferred
+	EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY(family) AND NOT tgisinternal AND tgdeferrable) AS deferred,
+	ARRAY(WITH RECURSIVE below(oid) AS (SELECT found.oid UNION SELECT inhrelid FROM below JOIN pg_inherits ON inhparent = below.oid),
+		line(oid) AS (SELECT oid FROM below UNION SELECT inhparent FROM line JOIN pg_inherits ON inhrelid = line.oid)
+		SELECT n.nspname || '.' || c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+		WHERE c.oid = ANY(ARRAY(SELECT oid FROM line)) AND c.oid <> found.oid) AS relatives
 FROM found, LATERAL (SELECT found.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(found.oid)) AS family) f`
 
 type relation struct {
@@ -50,6 +54,7 @@ type relation struct {
 	Namespace, Name, Family               string
 	Partitioned, Watched, After, Deferred bool
 	Secured                               bool // by row
+	Relatives                             pq.StringArray
 }
 
 // Element is the category of the type or of its elements, or X where their text
@@ -174,7 +179,7 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 }
 
 func assemble(r relation, attributes []attribute, indexes []uniqueIndex) (*schema.Table, *table) {
-	described := &schema.Table{Namespace: r.Namespace, Name: r.Name, Triggers: r.Watched, Deferred: r.Deferred}
+	described := &schema.Table{Namespace: r.Namespace, Name: r.Name, Triggers: r.Watched, Deferred: r.Deferred, Relatives: r.Relatives}
 	t := &table{
 		name: database.Quote(r.Namespace) + "." + database.Quote(r.Name),
 		oid:  r.OID, partitioned: r.Partitioned, afterTriggers: r.After,
