@@ -16,7 +16,7 @@ import (
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/database/postgres"
-	"github.com/throughline/throughline/backend/epoch"
+	"github.com/throughline/throughline/backend/epochrow"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -160,7 +160,7 @@ func (w *world) node(c setup) *node {
 		o.Redis = c.redis
 	}
 	if c.record {
-		statements, err := epoch.Table(db).Install(t.Context())
+		statements, err := epochrow.Table(db).Install(t.Context())
 		if err != nil {
 			t.Fatal(err)
 		}

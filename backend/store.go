@@ -18,11 +18,14 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/throughline/throughline/backend/batch"
 	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/cache/redis/link"
+	"github.com/throughline/throughline/backend/catalog"
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/backend/database"
-	"github.com/throughline/throughline/backend/epoch"
+	"github.com/throughline/throughline/backend/epochrow"
 	"github.com/throughline/throughline/backend/repair"
-	"github.com/throughline/throughline/internal/batch"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -35,6 +38,11 @@ type Options struct {
 	Repairs     *repair.Tables // nil if they are not installed
 	Passive     bool           // leave sweeping and flushing to the proxies
 	WriteBehind schema.WriteBehind
+	Catalog     *catalog.Catalog // to share with feeds; a new one, if nil
+
+	// For the simulator.
+	Deployment link.Deployment // in place of Redis
+	Clock      clock.Clock
 }
 
 const defaultTimeout = 5 * time.Second
@@ -84,7 +92,7 @@ func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
 		}
 	}
 	c, err := cache.Open(cache.Options{
-		Redis: o.Redis, Database: db.ID(), LocalBytes: o.LocalCache, Record: &epoch.Record{DB: db}, Queued: queued, Log: log,
+		Redis: o.Redis, Database: db.ID(), LocalBytes: o.LocalCache, Record: &epochrow.Record{DB: db}, Queued: queued, Log: log,
 		DatabaseAway: func(ctx context.Context, was bool) bool { return database.Away(ctx, db, was) },
 	})
 	if err != nil {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/throughline/throughline/backend/batch"
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/database"
-	"github.com/throughline/throughline/internal/batch"
 	"github.com/throughline/throughline/schema"
 )
 

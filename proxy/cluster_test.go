@@ -12,8 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/throughline/throughline/backend/topology"
 	"github.com/throughline/throughline/internal/testserver"
-	"github.com/throughline/throughline/internal/topology"
 	"github.com/throughline/throughline/schema"
 )
 

@@ -21,7 +21,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/throughline/throughline/internal/batch"
+	"github.com/throughline/throughline/backend/batch"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/throughline/throughline/internal/batch"
+	"github.com/throughline/throughline/backend/batch"
 )
 
 // A Fence keeps entries and tables out of every cache while a write commits.

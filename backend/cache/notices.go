@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/throughline/throughline/internal/batch"
+	"github.com/throughline/throughline/backend/batch"
 	"github.com/throughline/throughline/schema"
 )
 

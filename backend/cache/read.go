@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/throughline/throughline/internal/batch"
+	"github.com/throughline/throughline/backend/batch"
 	"github.com/throughline/throughline/schema"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/throughline/throughline/internal/topology"
+	"github.com/throughline/throughline/backend/topology"
 )
 
 // The epoch record says which Redis is in use, and whether anything may be served

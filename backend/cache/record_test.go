@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/throughline/throughline/internal/topology"
+	"github.com/throughline/throughline/backend/topology"
 )
 
 func TestMain(m *testing.M) {

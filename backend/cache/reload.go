@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/throughline/throughline/internal/batch"
+	"github.com/throughline/throughline/backend/batch"
 )
 
 // One proxy reloads an entry while all go on serving it: ahead of its bound

@@ -13,8 +13,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
 
-	"github.com/throughline/throughline/internal/batch"
-	"github.com/throughline/throughline/internal/topology"
+	"github.com/throughline/throughline/backend/batch"
+	"github.com/throughline/throughline/backend/topology"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/throughline/throughline/internal/topology"
+	"github.com/throughline/throughline/backend/topology"
 )
 
 // This file keeps the view current: it asks the deployment for its masters, reads

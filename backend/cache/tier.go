@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/throughline/throughline/internal/batch"
-	"github.com/throughline/throughline/internal/topology"
+	"github.com/throughline/throughline/backend/batch"
+	"github.com/throughline/throughline/backend/topology"
 )
 
 // tier is the Redis tier. It sends each entry's calls to its shard, of which

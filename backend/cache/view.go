@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/throughline/throughline/internal/topology"
+	"github.com/throughline/throughline/backend/topology"
 )
 
 // clusterShards is how many hash slots of a cluster hold entries. A script may

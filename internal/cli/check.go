@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/throughline/throughline/backend/database/replicas"
-	"github.com/throughline/throughline/internal/checkup"
+	"github.com/throughline/throughline/internal/cli/checkup"
 	"github.com/throughline/throughline/schema"
 )
 

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/throughline/throughline/backend/database"
-	"github.com/throughline/throughline/internal/checkup"
-	"github.com/throughline/throughline/internal/draft"
-	"github.com/throughline/throughline/internal/topology"
+	"github.com/throughline/throughline/backend/topology"
+	"github.com/throughline/throughline/internal/cli/checkup"
+	"github.com/throughline/throughline/internal/cli/draft"
 	"github.com/throughline/throughline/schema"
 )
 

@@ -16,11 +16,11 @@ import (
 	"github.com/throughline/throughline/backend/changes/pglog"
 	"github.com/throughline/throughline/backend/changes/triggers"
 	"github.com/throughline/throughline/backend/database"
-	"github.com/throughline/throughline/backend/epoch"
+	"github.com/throughline/throughline/backend/epochrow"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/backend/repair"
-	"github.com/throughline/throughline/internal/checkup"
-	"github.com/throughline/throughline/internal/topology"
+	"github.com/throughline/throughline/backend/topology"
+	"github.com/throughline/throughline/internal/cli/checkup"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -60,7 +60,7 @@ func cacheName(redis string) string {
 
 // partsOf returns what every installation has, and the feeds of these kinds.
 func partsOf(db database.DB, url string, tables []*schema.Table, log *slog.Logger, kinds ...schema.Changes) install.Parts {
-	parts := install.Parts{repair.Part(db), behind.Applied(db), epoch.Table(db)}
+	parts := install.Parts{repair.Part(db), behind.Applied(db), epochrow.Table(db)}
 	for _, kind := range kinds {
 		if f := newFeed(db, url, "", tables, log, kind); f != nil {
 			parts = append(parts, f)
@@ -109,8 +109,8 @@ func checkParts(ctx context.Context, r *checkup.Report, config *schema.Config, d
 	_, err := openRepairs(ctx, db)
 	r.Error("", err)
 	if deployment, err := topology.Parse(config.Redis); err == nil {
-		helpers = append(helpers, epoch.Table(db))
-		switch err := check(ctx, epoch.Table(db)); {
+		helpers = append(helpers, epochrow.Table(db))
+		switch err := check(ctx, epochrow.Table(db)); {
 		case !errors.Is(err, install.ErrMissing):
 			r.Error("epoch record", err)
 		case deployment.Kind == topology.Single:

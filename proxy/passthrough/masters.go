@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/throughline/throughline/internal/topology"
+	"github.com/throughline/throughline/backend/topology"
 )
 
 // This file follows the masters of a Sentinel or Cluster deployment.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/throughline/throughline/internal/topology"
+	"github.com/throughline/throughline/backend/topology"
 )
 
 // This file divides commands into parts, each for one master of a cluster.

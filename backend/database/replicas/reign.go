@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/throughline/throughline/backend/batch"
 	"github.com/throughline/throughline/backend/database"
-	"github.com/throughline/throughline/internal/batch"
 )
 
 var errReadOnly = database.Unavailable(errors.New("the primary is read-only, and no other server has taken its place"))

@@ -1,6 +1,6 @@
-// Package epoch stores the epoch record: one row, in which the proxies agree on
+// Package epochrow stores the epoch record: one row, in which the proxies agree on
 // the Redis that is in use. What it says is up to package cache.
-package epoch
+package epochrow
 
 import (
 	"cmp"

@@ -6,16 +6,23 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"runtime"
+	"log/slog"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/throughline/throughline/backend/clock"
 )
 
 // ErrTimeout is returned for a request whose turn did not come in time.
 var ErrTimeout = errors.New("timed out in the queue")
+
+// ErrPanic is returned for the requests of a batch whose Run panicked, at any point of its work.
+var ErrPanic = errors.New("internal error; see the proxy's log")
 
 // A Queue runs requests of type T in batches. Set its fields before first use.
 type Queue[T any] struct {
@@ -27,6 +34,9 @@ type Queue[T any] struct {
 	// at a time. So one slow batch does not hold up the rest.
 	Patience time.Duration
 	Lanes    int
+
+	Clock clock.Clock  // the system's, if zero
+	Log   *slog.Logger // for panics; the default one, if nil
 
 	mu      sync.Mutex
 	waiting []*request[T]
@@ -49,44 +59,46 @@ type request[T any] struct {
 	Terms
 	item   T
 	latest time.Time // to start
-	done   sync.WaitGroup
+	done   chan struct{}
 	err    error
 }
 
 type lane[T any] struct{ batch []*request[T] }
 
-// Do returns once Run has served item, or with ErrTimeout if it never will.
+// Do returns once Run has served item, or with ErrTimeout or ErrPanic.
 // A queue is as long as its callers are many, since each of them waits here.
 func (q *Queue[T]) Do(item T, terms Terms) error {
-	r := &request[T]{Terms: terms, item: item}
+	r := &request[T]{Terms: terms, item: item, done: make(chan struct{})}
 	if !terms.Deadline.IsZero() {
 		// With hardly any time left, it would only take its batch down with it.
 		r.latest = terms.Deadline.Add(-max(time.Until(terms.Deadline)/10, 0))
 	}
-	r.done.Add(1)
 	q.mu.Lock()
 	q.waiting = append(q.waiting, r)
 	q.openLane()
 	q.mu.Unlock()
-	r.done.Wait()
+	q.clock().Await(r.done)
 	return r.err
 }
 
+func (q *Queue[T]) clock() clock.Clock { return cmp.Or(q.Clock, clock.System) }
+
 func (q *Queue[T]) openLane() {
 	if q.lead == nil && len(q.waiting) > 0 && len(q.lanes) < q.Lanes {
-		q.lead = new(lane[T])
-		q.lanes = append(q.lanes, q.lead)
-		go q.drive(q.lead)
+		l := new(lane[T])
+		q.lead = l
+		q.lanes = append(q.lanes, l)
+		q.clock().Go(func() { q.drive(l) })
 	}
 }
 
 func (q *Queue[T]) drive(l *lane[T]) {
 	for {
-		runtime.Gosched() // callers that are about to ask get on board
+		q.clock().Yield() // callers that are about to ask get on board
 		if !q.board(l) {
 			return
 		}
-		overdue := time.AfterFunc(q.Patience, func() { q.overtake(l) })
+		overdue := q.clock().AfterFunc(q.Patience, func() { q.overtake(l) })
 		q.run(l.batch)
 		overdue.Stop()
 	}
@@ -109,7 +121,8 @@ func (q *Queue[T]) board(l *lane[T]) bool {
 	l.batch = nil
 	if q.lead == nil || q.lead == l {
 		q.lead = l
-		if l.batch = q.take(); l.batch != nil {
+		l.batch = q.take()
+		if l.batch != nil {
 			return true
 		}
 		q.lead = nil
@@ -133,7 +146,7 @@ func (q *Queue[T]) take() (batch []*request[T]) {
 			return false
 		case !r.latest.IsZero() && now.After(r.latest):
 			r.err = ErrTimeout
-			r.done.Done()
+			close(r.done)
 			return true
 		case busy.hasAny(r.Names):
 			busy.add(r.Names) // later requests must not starve this one
@@ -165,10 +178,22 @@ func (q *Queue[T]) run(batch []*request[T]) {
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
-	q.Run(ctx, items)
+	err := q.contain(ctx, items)
 	for _, r := range batch {
-		r.done.Done()
+		r.err = err
+		close(r.done)
 	}
+}
+
+func (q *Queue[T]) contain(ctx context.Context, items []T) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			cmp.Or(q.Log, slog.Default()).Error("panic in a batch", "cause", cause, "stack", string(debug.Stack()))
+			err = ErrPanic
+		}
+	}()
+	q.Run(ctx, items)
+	return nil
 }
 
 type names map[string]bool

@@ -1,0 +1,167 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/throughline/throughline/backend/topology"
+)
+
+// Open returns the Deployment that a redis URL names, and does no I/O.
+func Open(url string) (Deployment, error) {
+	d, err := topology.Parse(url)
+	if err != nil {
+		return nil, err
+	}
+	return network{d}, nil
+}
+
+type network struct{ *topology.Deployment }
+
+func (n network) Kind() topology.Kind { return n.Deployment.Kind }
+
+func (n network) Dial(addr string, greeting Call) Link {
+	o := n.Node(addr)
+	o.Protocol = 2
+	o.PoolSize = 64
+	o.MaxRetries = -1
+	o.DialerRetries = 1
+	o.DialerRetryTimeout = time.Nanosecond
+	o.DialTimeout, o.ReadTimeout, o.WriteTimeout = Timeout, Timeout, Timeout
+	o.ContextTimeoutEnabled = true
+	o.DisableIdentity = true
+	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	o.OnConnect = func(ctx context.Context, conn *redis.Conn) error {
+		_, err := caller{conn}.Run(ctx, greeting)
+		return err
+	}
+	client := redis.NewClient(&o)
+	return &pool{caller{client}, client, client.Subscribe(context.Background()), n.Kind() == topology.Cluster}
+}
+
+type caller struct {
+	via interface {
+		Process(context.Context, redis.Cmder) error
+	}
+}
+
+func (c caller) Do(ctx context.Context, command ...string) ([]string, error) {
+	return c.send(ctx, appendArgs(nil, command))
+}
+
+func (c caller) Run(ctx context.Context, call Call) ([]string, error) {
+	args := make([]any, 0, 3+len(call.Keys)+len(call.Args))
+	args = append(args, "evalsha", &call.Script.Hash, len(call.Keys))
+	args = appendArgs(appendArgs(args, call.Keys), call.Args)
+	reply, err := c.send(ctx, args)
+	if refusal, ok := errors.AsType[*Refusal](err); ok && strings.HasPrefix(refusal.Text, "NOSCRIPT") {
+		args[0], args[1] = "eval", call.Script.Source
+		return c.send(ctx, args)
+	}
+	return reply, err
+}
+
+func (c caller) send(ctx context.Context, args []any) ([]string, error) {
+	cmd := redis.NewCmd(ctx, args...)
+	if err := c.via.Process(ctx, cmd); err != nil && !errors.Is(err, redis.Nil) {
+		return nil, translate(err)
+	}
+	return flatten(nil, cmd.Val()), nil
+}
+
+func appendArgs(args []any, texts []string) []any {
+	for i := range texts {
+		args = append(args, &texts[i]) // a pointer needs no box
+	}
+	return args
+}
+
+func flatten(dst []string, reply any) []string {
+	switch reply := reply.(type) {
+	case nil:
+		return append(dst, "")
+	case string:
+		return append(dst, reply)
+	case []any:
+		dst = slices.Grow(dst, len(reply))
+		for _, element := range reply {
+			dst = flatten(dst, element)
+		}
+		return dst
+	}
+	return append(dst, fmt.Sprint(reply))
+}
+
+func translate(err error) error {
+	if reply, ok := errors.AsType[redis.Error](err); ok {
+		return &Refusal{Text: reply.Error(), Full: redis.IsOOMError(err)}
+	}
+	return err
+}
+
+type pool struct {
+	caller
+	client   *redis.Client
+	messages *redis.PubSub
+	sharded  bool // PUBLISH would cross the cluster's bus, out of order
+}
+
+func (p *pool) Get(ctx context.Context, keys []string) ([]string, error) {
+	cmd := redis.NewStringSliceCmd(ctx, appendArgs(append(make([]any, 0, 1+len(keys)), "mget"), keys)...)
+	err := p.client.Process(ctx, cmd)
+	return cmd.Val(), translate(err)
+}
+
+func (p *pool) Reserve(timeout time.Duration, use func(Caller)) {
+	conn := p.client.WithTimeout(timeout).Conn()
+	defer conn.Close()
+	use(caller{conn})
+}
+
+func (p *pool) Publish(ctx context.Context, channel, payload string) error {
+	if p.sharded {
+		return translate(p.client.SPublish(ctx, channel, payload).Err())
+	}
+	return translate(p.client.Publish(ctx, channel, payload).Err())
+}
+
+func (p *pool) Subscribe(ctx context.Context, channels ...string) error {
+	subscribe := p.messages.Subscribe
+	if p.sharded {
+		subscribe = p.messages.SSubscribe
+	}
+	if err := subscribe(ctx, channels...); err != nil {
+		return translate(err)
+	}
+	for range channels {
+		if _, err := p.messages.Receive(ctx); err != nil {
+			return translate(err)
+		}
+	}
+	return nil
+}
+
+// Receive does without go-redis's channel, which would reconnect and hide the gap.
+func (p *pool) Receive() (Message, error) {
+	received, err := p.messages.Receive(context.Background())
+	if err != nil {
+		return Message{}, translate(err)
+	}
+	m, ok := received.(*redis.Message)
+	if !ok {
+		return Message{}, errors.New("the shard's slot has moved") // which ends its subscriptions
+	}
+	return Message{m.Channel, m.Payload}, nil
+}
+
+func (p *pool) Close() {
+	_ = p.messages.Close()
+	_ = p.client.Close()
+}
