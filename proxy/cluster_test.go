@@ -20,10 +20,9 @@ import (
 // passingTo starts a proxy that uses Redis for unmapped keys alone.
 func passingTo(t *testing.T, url string, timeout time.Duration) *fixture {
 	t.Helper()
-	return start(t, func(s *Server) {
-		s.limits.CommandTimeout = timeout
-		s.redis = newUpstream(url, s)
-	})
+	limits := schema.DefaultLimits()
+	limits.CommandTimeout = timeout
+	return startApart(t, "", Options{Redis: url, Limits: limits})
 }
 
 type clusterTest struct {

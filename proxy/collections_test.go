@@ -81,6 +81,7 @@ func (r tree) loose(line string) string {
 }
 
 func TestCollectionRepliesAreRedis(t *testing.T) {
+	t.Parallel()
 	f, redis := start(t).addCollections(t), testserver.StartRedis(t).Addr
 	random := rand.New(rand.NewPCG(1, 1))
 	for run := 1; run <= 40; run++ {
@@ -108,6 +109,7 @@ func TestCollectionRepliesAreRedis(t *testing.T) {
 }
 
 func TestRandomMembersAreDistinctAndAllComeUp(t *testing.T) {
+	t.Parallel()
 	addr, first := start(t).addCollections(t).addr, map[string]bool{}
 	dial(t, addr).play("HSET item:3 k 1 name c score 3 => :3\nHSET item:4 k 1 name d score 4 => :3")
 	for _, reply := range converse(t, addr, "2", 100, slices.Repeat([]string{"SRANDMEMBER set:1 3", "ZRANDMEMBER zset:1 3"}, 100)) {
@@ -121,6 +123,7 @@ func TestRandomMembersAreDistinctAndAllComeUp(t *testing.T) {
 }
 
 func TestCollectionsAmongOtherCommands(t *testing.T) {
+	t.Parallel()
 	withRedis, _ := startWithRedis(t)
 	for f, unmapped := range map[*fixture]string{withRedis: ":0", start(t): "-ERR key 'other' matches no mapping…"} {
 		w := dial(t, f.addCollections(t).addr)
@@ -146,9 +149,9 @@ func TestCollectionsAmongOtherCommands(t *testing.T) {
 			WATCH list:1 => -ERR a collection cannot be watched…
 			UNWATCH => +OK
 			CACHE PRELOAD items => :2
-			CACHE EXPLAIN list:2 => *10 …SELECT…tier $8 database…
+			CACHE EXPLAIN list:2 => *14 …SELECT…tier $8 database…
 			LLEN list:1 => :2
-			CACHE EXPLAIN list:1 => *10 $7 mapping $8 list:{k} …ORDER BY…tier $5 local…`)
+			CACHE EXPLAIN list:1 => *14 $7 mapping $8 list:{k} …ORDER BY…tier $5 local…`)
 		w.exec("LLEN list:1, SCARD list:1, GET user:1:name", "*3 :2 -WRONGTYPE… $3 Ada")
 		for _, read := range []string{"LLEN list:1", "EXISTS list:1", "TTL list:1", "MGET json:1", "GET json:1"} {
 			w.exec("HSET item:1 name z, "+read, "-EXECABORT …a collection cannot…")
@@ -170,6 +173,7 @@ func TestCollectionsAmongOtherCommands(t *testing.T) {
 }
 
 func TestTrackingCollections(t *testing.T) {
+	t.Parallel()
 	withRedis, _ := startWithRedis(t)
 	for _, f := range []*fixture{withRedis, start(t)} {
 		writer := dial(t, f.addCollections(t).addr)
@@ -202,6 +206,7 @@ func TestLocalHitsOnCollectionsDoNotAllocate(t *testing.T) {
 
 // One read of them all would pass the limit on what it may hold.
 func TestAPipelineFetchesFewCollectionsAtOnce(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	f.reload(mappings + `  - {key: "big:{p}", query: "SELECT :p || hex(zeroblob(6000000)) AS s", list: s, depends_on: users}`)
 	w, script := dial(t, f.addr), ""
@@ -217,6 +222,7 @@ func TestAPipelineFetchesFewCollectionsAtOnce(t *testing.T) {
 }
 
 func TestAQueryComparesByTheColumnsOwnCollation(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	_, err := f.sql.Exec(`CREATE TABLE posts (id INTEGER PRIMARY KEY, tag TEXT COLLATE NOCASE, title TEXT);
 		CREATE UNIQUE INDEX by_tag ON posts (tag COLLATE BINARY);

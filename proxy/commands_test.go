@@ -3,10 +3,7 @@ package proxy
 import (
 	"fmt"
 	"maps"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/throughline/throughline/internal/testserver"
+	"github.com/throughline/throughline/proxy/command"
+	"github.com/throughline/throughline/proxy/passthrough"
 )
 
 // sameAsRedis sends commands as one pipeline to the proxy and to a real Redis,
@@ -39,6 +38,7 @@ func sameAsRedis(t *testing.T, commands []string) {
 }
 
 func TestRepliesAreRedis(t *testing.T) {
+	t.Parallel()
 	sameAsRedis(t, strings.Split(`ping; PiNg hi; PING a b; ECHO ""; ECHO; nope a "b\r\nc" `+strings.Repeat("x", 200)+` d; GET; GET s:1 s:2
 ; SET s:1; SET s:1 a NX XX; SET s:1 a EX; SET s:1 a EX 1 KEEPTTL; SET s:1 a bogus; SET s:1 a KEEPTTL; MSET s:1 a s:2
 ; SET s:1 9223372036854775807; INCR s:1; DECRBY s:1 -9223372036854775808; INCRBY s:1 1.5; INCRBY s:1 +1; SET s:1 -9223372036854775808; DECR s:1
@@ -59,6 +59,7 @@ func TestRepliesAreRedis(t *testing.T) {
 }
 
 func TestRowsAndColumns(t *testing.T) {
+	t.Parallel()
 	dial(t, start(t).addr).play(`
 		GET user:1 => $73 {"id":1,"name":"Ada","email":"ada@example.com","visits":9007199254740993}
 		HGETALL user:2 => *4 $2 id $1 2 $4 name $0
@@ -92,6 +93,7 @@ func TestRowsAndColumns(t *testing.T) {
 }
 
 func TestEviction(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	w := dial(t, f.addr)
 	for i, evict := range []string{"CACHE EVICT user:1 => +OK", "CACHE FLUSH users => +OK", "CACHE FLUSH => +OK", "DEL view:1 view:1 view:9 => :1"} {
@@ -104,14 +106,15 @@ func TestEviction(t *testing.T) {
 		w.play(fmt.Sprintf("%s\nGET view:1 => $2 n%d", evict, i))
 	}
 	w.play(`
-		CACHE EXPLAIN view:1 => *10 $7 mapping $9 view:{id} …SELECT…tier $5 local $6 age_ms :…
-		CACHE EXPLAIN user:2 => *10 …tier $8 database…
+		CACHE EXPLAIN view:1 => *14 $7 mapping $9 view:{id} …SELECT…tier $5 local $6 age_ms :…
+		CACHE EXPLAIN user:2 => *14 …tier $8 database…
 		CACHE FLUSH nope => -ERR …nope…
 		CACHE EVICT other => -ERR key 'other' matches no mapping…
 		CACHE HELP => *13 +CACHE <subcommand>…+EVICT…`)
 }
 
 func TestGoRedis(t *testing.T) {
+	t.Parallel()
 	addr, ctx := start(t).addr, t.Context()
 	for _, protocol := range []int{2, 3} {
 		client := redis.NewClient(&redis.Options{Addr: addr, Protocol: protocol, DB: 3, ClientName: "app"})
@@ -130,6 +133,7 @@ func TestGoRedis(t *testing.T) {
 }
 
 func TestCommandTableAgreesWithRedis(t *testing.T) {
+	t.Parallel()
 	describe := func(addr string) map[string]*redis.CommandInfo {
 		client := redis.NewClient(&redis.Options{Addr: addr})
 		defer client.Close()
@@ -139,7 +143,7 @@ func TestCommandTableAgreesWithRedis(t *testing.T) {
 	}
 	f := start(t)
 	ours, theirs := describe(f.addr), describe(testserver.StartRedis(t).Addr)
-	dial(t, f.addr).play(fmt.Sprintf("COMMAND COUNT => :%d", len(commandTable())))
+	dial(t, f.addr).play(fmt.Sprintf("COMMAND COUNT => :%d", len(command.NewTable())))
 	maps.DeleteFunc(ours, func(name string, _ *redis.CommandInfo) bool {
 		// Our own commands, those whose "keys" are channels, and those that Redis changed in 7.2.
 		return strings.HasPrefix(name, "cache") || slices.Contains([]string{"ssubscribe", "sunsubscribe", "client|setinfo", "client|no-touch", "command|getkeys", "zrank", "zrevrank"}, name)
@@ -154,7 +158,32 @@ func TestCommandTableAgreesWithRedis(t *testing.T) {
 	}
 }
 
+// The table declares some commands whose handlers are the connection's.
+func TestEveryCommandHasAHandler(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	client := redis.NewClient(&redis.Options{Addr: f.addr})
+	defer client.Close()
+	names, err := client.CommandList(t.Context(), nil).Result()
+	check(t, err)
+	if len(names) <= len(f.commands) {
+		t.Fatalf("only %d commands and subcommands", len(names))
+	}
+	for _, name := range names {
+		words := strings.Split(name, "|")
+		for range 4 {
+			if _, err := f.commands.Resolve(passthrough.Args(words...)); err != nil {
+				words = append(words, "s:1")
+			}
+		}
+		if reply := dial(t, f.addr).do(strings.Join(words, " ")); strings.Contains(reply, "internal error") {
+			t.Errorf("%s: %q", words, reply)
+		}
+	}
+}
+
 func TestRedisTools(t *testing.T) {
+	t.Parallel()
 	_, port, _ := strings.Cut(start(t).addr, ":")
 	run := func(input, tool string, args ...string) string {
 		cmd := exec.CommandContext(t.Context(), tool, append([]string{"-h", "127.0.0.1", "-p", port}, args...)...)
@@ -175,21 +204,5 @@ func TestRedisTools(t *testing.T) {
 	run("", "redis-benchmark", "-q", "-n", "400", "-c", "10", "-P", "4", "INCR", "s:n")
 	if out := run("GET s:n\nhelp cache evict\n", "redis-cli"); !strings.HasPrefix(out, "400\n") || !strings.Contains(out, "Drop the cached copies") {
 		t.Errorf("redis-cli: %s", out)
-	}
-}
-
-func TestDocsListEveryCommand(t *testing.T) {
-	pages, err := filepath.Glob("../docs/*.md")
-	check(t, err)
-	var docs []byte
-	for _, page := range pages {
-		text, err := os.ReadFile(page)
-		check(t, err)
-		docs = append(docs, text...)
-	}
-	for _, cmd := range indexCommands(commandTable()).withSubcommands() {
-		if !strings.HasSuffix(cmd.name, "|help") && !regexp.MustCompile("`"+cmd.title()+"[ `]").Match(docs) {
-			t.Errorf("the docs lack %s", cmd.title())
-		}
 	}
 }

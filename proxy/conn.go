@@ -1,158 +1,258 @@
 package proxy
 
 import (
-	"errors"
-	"io"
 	"net"
-	"os"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/throughline/throughline/proxy/resp"
+	"github.com/throughline/throughline/proxy/access"
+	"github.com/throughline/throughline/proxy/command"
+	"github.com/throughline/throughline/proxy/push"
+	"github.com/throughline/throughline/proxy/tracking"
 )
 
-const (
-	flushSize = 64 << 10               // output is sent early once it is this long
-	linger    = 250 * time.Millisecond // how long a client has to stop writing before a close
-)
-
-// A conn is one client's connection. Only its own goroutine uses it, but for
-// socket, outbox, mailbox, drop and describe.
+// A conn is one client's connection: it leads each command through the parts
+// below, which know nothing of it. Only its own goroutine uses it, but where a
+// part says otherwise.
 type conn struct {
-	*edition    // nil between commands that arrive apart
-	lastEdition int64
+	server    *Server
+	transport *transport
+	client    *client
+	login     *access.Login
+	pushes    *pushes
+	relay     *relay
+	executor  *executor
 
-	server *Server
-	id     int64
-	opened time.Time
-	socket net.Conn
-	in     *resp.Reader
-	out    resp.Writer // whole replies that the outbox has not been given
-	tab    *resp.Tab   // pays for out, and for replies that wait for a commit
-	outbox *resp.Outbox
-	login  login
-	guard  guard
-	ended  bool // no further command may run
+	router   router
+	hits     localHits
+	pipeline pipeline
+	multi    multi
+	watched  watchlist
 
-	input   input
-	dropped atomic.Bool // another goroutine has ended it
-
-	multi      multi
-	watched    watchlist
-	subscriber subscriber
-	tracker    *tracker // nil while tracking is off
-	mailbox    gate     // the pushes for this client
-	holding    bool     // its gates are held
-
-	run     run
-	current call // reused, so that a call allocates nothing
-
-	mu     sync.Mutex // held to change client or tracker, and by others to read them
-	client client
+	lastBinding int64 // the number of the one that it was last inside
 }
 
 func newConn(s *Server, socket net.Conn, id int64) *conn {
-	c := &conn{
-		server: s,
-		id:     id,
-		opened: time.Now(),
-		socket: socket,
-		in:     resp.NewReader(s.limits),
-		tab:    s.budget.Tab(),
-		outbox: resp.NewOutbox(socket, s.limits.WriteTimeout),
+	t := newTransport(s, socket)
+	login := access.NewLogin(&s.users)
+	mailbox := push.NewMailbox(t)
+	cl := &client{id: id, opened: time.Now(), transport: t, login: login, mailbox: mailbox, settings: settings{db: s.home()}}
+	p := &pushes{
+		transport:     t,
+		mailbox:       mailbox,
+		subscriptions: push.Subscriptions{Mailbox: mailbox, Redis: s.redis, Login: login},
+		tracking: tracking.Switch{Client: tracking.Client{
+			Socket: t, Mailbox: mailbox, Login: login, Target: cl.target, Redis: s.redis, MailboxOf: s.mailboxOf,
+		}},
 	}
-	c.out.Charge(c.tab, 2*flushSize)
-	c.current = call{conn: c, Writer: &c.out}
-	c.input.socket, c.client.db, c.mailbox.deliver = socket, s.home(), c.sendPushes
-	c.run.window, c.run.eachName = firstWindow, c.run.yieldNames
-	return c
+	r := &relay{redis: s.redis, transport: t, client: cl, tracking: &p.tracking, window: firstWindow}
+	e := newExecutor(t, cl, p, r)
+	return &conn{
+		server:    s,
+		transport: t,
+		client:    cl,
+		login:     login,
+		pushes:    p,
+		relay:     r,
+		executor:  e,
+		router:    router{commands: s.commands, redis: s.redis, login: login},
+		hits:      localHits{executor: e},
+		pipeline:  pipeline{executor: e},
+		multi:     multi{transport: t},
+	}
 }
 
 func (c *conn) serve() {
-	c.guard.reply = nil // the tab counts replies
-	defer c.close()
+	t := c.transport
+	if !t.handshake() {
+		return
+	}
+	stopExpecting := c.login.Expect(t.limits.AuthTimeout, t.DropStranger)
+	defer stopExpecting()
+	defer t.close()
 	defer c.forget()
-	defer c.server.contain(new(error))
-	for !c.ended && c.in.Fill(&c.input) == nil {
-		c.holdPushes()
+	defer command.Contain(t.log, new(error))
+	c.client.limitStranger()
+	for t.receive() {
+		c.pushes.hold()
 		c.answerInput()
-		c.flush()
-		c.releasePushes()
+		t.sendReplies()
+		c.pushes.release()
 	}
 }
 
 // forget lets go of all that the connection holds in the store and in Redis.
 func (c *conn) forget() {
-	c.letGo()
-	c.out.Release()
+	c.executor.unbind()
+	c.transport.out.Release()
 	c.endMulti()
-	c.stopTracking()
-	c.unsubscribeAll()
+	c.pushes.tracking.Stop()
+	c.pushes.subscriptions.Clear()
 }
 
 // answerInput runs every whole command that has arrived.
 func (c *conn) answerInput() {
+	t := c.transport
 	var count int64
 	var args [][]byte
 	var err error
-	for ; !c.ended; count++ {
-		if args, err = c.in.Next(); args == nil {
+	for ; !t.ended; count++ {
+		args, err = t.in.Next()
+		if args == nil {
 			break
 		}
 		c.dispatch(args)
 	}
 	c.leave()
-	c.server.processed.Add(count)
+	t.counters.Commands.Add(count)
 	// An idle connection must not pin a big request.
-	c.current.request, c.current.rows = request{}, nil
-	c.run.trim()
-
-	if errors.Is(err, resp.ErrHTTP) {
-		c.server.log.Warn("closing a connection that sent an HTTP request", "client", c.socket.RemoteAddr())
-	} else if err != nil {
-		c.server.writeError(&c.out, err)
-	}
-	c.ended = c.ended || err != nil
-}
-
-// replied is called between replies, so that output never piles up unbounded.
-func (c *conn) replied() {
-	if len(c.out.Buf) >= flushSize {
-		c.flush()
+	c.router.trim()
+	c.hits.trim()
+	c.pipeline.trim()
+	c.executor.trim()
+	if err != nil {
+		t.rejectInput(err)
 	}
 }
 
-func (c *conn) flush() {
-	c.outbox.Take(&c.out)
-	if c.outbox.Wait(c.server.limits.Output) != nil {
-		c.ended = true
+// dispatch answers a command, queues it for EXEC, or adds it to the pipeline.
+func (c *conn) dispatch(args [][]byte) {
+	if b := c.executor.binding; b == nil || b.replaced.Load() {
+		c.enter()
+	}
+	if c.hits.recall(args, c.repliesAreShared()) {
+		return
+	}
+	var req request
+	req.Args = args
+	if c.multi.open {
+		req.Args = cloneArgs(args)
+		req.sent = req.Args
+	}
+	t := c.transport
+	err := c.prepare(&req)
+	if tracker := c.pushes.tracker(); tracker != nil {
+		req.tracked = tracker.Covers(req.ownName(), c.multi.open)
+	}
+	if err == nil && !t.out.RESP3 && c.pushes.mailbox.Subscribed() {
+		err = whileSubscribed(&req)
+	}
+	queues := c.multi.open && (err != nil || req.Command == nil || !req.Command.Has(command.Immediate))
+	if queues {
+		err = c.multi.enqueue(req, err, &c.watched)
+	}
+	switch {
+	case err != nil:
+		c.pipeline.finish()
+		t.fail(err)
+		t.replied()
+	case queues:
+		t.out.Status("QUEUED")
+		t.replied()
+	default:
+		c.run(&req)
 	}
 }
 
-// close delivers the last replies. Input is discarded meanwhile: the client may
-// not read before it has finished writing, and closing a socket with unread
-// input resets it, which can destroy replies on their way.
-func (c *conn) close() {
-	var discarding sync.WaitGroup
-	_ = c.socket.SetReadDeadline(time.Time{})
-	discarding.Go(func() { _, _ = io.Copy(io.Discard, c.socket) })
-	if err := c.outbox.Wait(0); errors.Is(err, os.ErrDeadlineExceeded) {
-		c.server.log.Warn("closed a connection that does not read its replies",
-			"client", c.socket.RemoteAddr(), "limits.output_timeout", c.server.limits.WriteTimeout)
-	}
-	if socket, ok := c.socket.(interface{ CloseWrite() error }); ok {
-		_ = socket.CloseWrite()
-	}
-	_ = c.socket.SetReadDeadline(time.Now().Add(linger))
-	discarding.Wait()
-	_ = c.socket.Close()
+// repliesAreShared reports whether the next read may be answered at once, and as
+// that of any other client would be.
+func (c *conn) repliesAreShared() bool {
+	user := c.login.User()
+	return user != nil && user.Keys == nil && c.pipeline.empty() && !c.multi.open && !c.pushes.expected()
 }
 
-// emptied returns s ready for reuse, or nil if it has grown past keep elements.
-func emptied[T any](s []T, keep int) []T {
-	if cap(s) > keep {
-		return nil
+// prepare finds req's command, checks that it may run and routes it.
+func (c *conn) prepare(req *request) error {
+	if c.pipeline.empty() {
+		c.router.reuseIDs()
 	}
-	return s[:0]
+	at := scope{schema: c.executor.Schema, db: c.client.db}
+	if c.multi.open {
+		at.inMulti = true
+		at.db = c.multi.db
+	}
+	return c.router.prepare(req, at)
+}
+
+// run takes a request along its route.
+func (c *conn) run(req *request) {
+	if !c.pipeline.takes(req) {
+		c.pipeline.finish()
+	}
+	if c.transport.ended {
+		return
+	}
+	if req.route == reading && c.pipeline.empty() && !req.tracked && c.hits.answer(req) {
+		return
+	}
+	c.hits.end() // what follows may wait, as BLPOP does, and later reads must come after it
+	switch req.route {
+	case alone:
+		c.respond(c.executor.directCall(req, nil), req)
+		c.transport.replied()
+	case blocking:
+		c.block(*req)
+	case mixing:
+		c.executor.answerMixed(*req)
+	default:
+		c.pipeline.add(*req)
+	}
+}
+
+// block runs a command that may wait in Redis.
+func (c *conn) block(req request) {
+	c.leave() // a reload does not wait for it
+	c.transport.sendReplies()
+	c.pushes.release()
+	c.relay.block(&req)
+	c.pushes.hold()
+	requests := []request{req}
+	c.executor.cannotTrack(requests)
+	c.relay.answer(requests)
+}
+
+// enter takes the connection inside the current binding.
+func (c *conn) enter() {
+	c.leave()
+	b := c.server.enterBinding()
+	c.executor.binding = b
+	if c.lastBinding != b.number {
+		c.lastBinding = b.number
+		c.carryOver()
+	}
+}
+
+// leave finishes the commands that were prepared inside the binding.
+func (c *conn) leave() {
+	b := c.executor.binding
+	if b == nil {
+		return
+	}
+	defer c.executor.unbind()
+	c.pipeline.finish()
+	c.hits.count()
+	if t := c.pushes.tracker(); t != nil && b.replaced.Load() { // its last reads may have come after the push of Replace
+		t.InvalidateAll()
+	}
+}
+
+// carryOver drops what refers to a former binding, and queues an open transaction anew.
+func (c *conn) carryOver() {
+	c.client.limitStranger()
+	c.watched.abandon()
+	if t := c.pushes.tracker(); t != nil {
+		t.ForgetCopies()
+	}
+	if !c.multi.open || c.multi.failed {
+		return
+	}
+	queue := c.multi.queue
+	c.multi.begin(c.client.db)
+	for _, old := range queue {
+		req := request{sent: old.sent, tracked: old.tracked}
+		req.Args = old.sent
+		refusal := c.prepare(&req)
+		if c.multi.enqueue(req, refusal, &c.watched) != nil {
+			return
+		}
+	}
 }

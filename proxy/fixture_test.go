@@ -68,6 +68,12 @@ func startWithRedis(t testing.TB, adjust ...func(*Server)) (*fixture, *testserve
 
 func startWith(t testing.TB, o Options, adjust ...func(*Server)) *fixture {
 	t.Helper()
+	return startApart(t, o.Redis, o, adjust...)
+}
+
+// startApart gives the store a Redis of its own, or none.
+func startApart(t testing.TB, storeRedis string, o Options, adjust ...func(*Server)) *fixture {
+	t.Helper()
 	file := filepath.Join(t.TempDir(), "test.db")
 	direct, err := sql.Open("sqlite", file+"?_pragma=busy_timeout(5000)")
 	check(t, err)
@@ -84,7 +90,7 @@ func startWith(t testing.TB, o Options, adjust ...func(*Server)) *fixture {
 		check(t, err)
 		bound, err := config.Bind(t.Context(), db)
 		check(t, err)
-		store, err := backend.Open(db, bound, backend.Options{Redis: o.Redis, LocalCache: config.LocalCache, Timeout: time.Minute, Log: o.Log})
+		store, err := backend.Open(db, bound, backend.Options{Redis: storeRedis, LocalCache: config.LocalCache, Timeout: time.Minute, Log: o.Log})
 		check(t, err)
 		return store, bound
 	}

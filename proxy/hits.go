@@ -4,79 +4,99 @@ import (
 	"encoding/binary"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/proxy/command"
+	"github.com/throughline/throughline/proxy/metrics"
+	"github.com/throughline/throughline/proxy/resp"
 )
-
-// This file answers reads from the local tier, without allocating. The replies
-// to the most common ones are kept whole, followed by their mapping's number, and
-// a repeat skips all but the copy.
 
 // maxQuestion bounds the requests whose replies are kept.
 const maxQuestion = 256
 
-// now returns a moment after the arrival of the request at hand.
-func (r *run) now() backend.Moment {
-	if r.arrived == 0 {
-		r.arrived = backend.Now()
-	}
-	return r.arrived
+// localHits answers reads from the local tier, without allocating. The replies to
+// the most common ones are kept whole, followed by their mapping's number, and a
+// repeat skips all but the copy.
+type localHits struct {
+	*executor
+
+	arrived  backend.Moment // of the input at hand; 0 once anything may have waited
+	streak   metrics.Streak
+	question []byte           // the name under which the reply at hand is kept; empty if it is not
+	peeked   []backend.Result // reused
 }
 
-// recall answers a command with the reply that the same one got before. It leaves
-// run.question empty unless the reply depends on the command and its row alone.
-func (c *conn) recall(args [][]byte) (ok bool) {
-	run, user := &c.run, c.user()
-	run.question = run.question[:0]
-	if len(args) < 2 || len(args) > 3 || len(run.requests) > 0 || c.multi.open || c.tracker != nil || c.subscribed() || user == nil || user.Keys != nil {
+// now returns a moment after the arrival of the request at hand.
+func (h *localHits) now() backend.Moment {
+	if h.arrived == 0 {
+		h.arrived = backend.Now()
+	}
+	return h.arrived
+}
+
+// recall answers a command with the reply that the same one got before. shared
+// says that its reply depends on nothing but the command and its row.
+func (h *localHits) recall(args [][]byte, shared bool) (ok bool) {
+	h.question = h.question[:0]
+	if !shared || len(args) < 2 || len(args) > 3 || argBytes(args) >= maxQuestion {
 		return false
 	}
-	size := 0
 	for _, arg := range args {
-		size += len(arg)
+		h.question = append(append(h.question, byte(len(arg))), arg...)
 	}
-	if size >= maxQuestion {
-		return false
+	out := &h.transport.out
+	if out.RESP3 {
+		h.question = append(h.question, maxQuestion-1) // no argument is that long and last
 	}
-	for _, arg := range args {
-		run.question = append(append(run.question, byte(len(arg))), arg...)
-	}
-	if c.out.RESP3 {
-		run.question = append(run.question, maxQuestion-1) // no argument is that long and last
-	}
-	if c.out.Buf, ok = c.store.Recall(c.out.Buf, run.question, run.now()); ok {
-		end := len(c.out.Buf) - 2
-		c.hit(int(binary.LittleEndian.Uint16(c.out.Buf[end:])))
-		c.out.Buf = c.out.Buf[:end]
-		run.streak.commands++
-		c.replied()
+	out.Buf, ok = h.Store.Recall(out.Buf, h.question, h.now())
+	if ok {
+		end := len(out.Buf) - 2
+		h.streak.AddKey(h.tallies, int(binary.LittleEndian.Uint16(out.Buf[end:])))
+		h.streak.AddCommand(h.arrived)
+		out.Buf = out.Buf[:end]
+		h.transport.replied()
 	}
 	return ok
 }
 
-// answerLocally answers a read if the local tier has all its rows.
-func (c *conn) answerLocally(req *request) bool {
-	run, store := &c.run, c.store
+// answer answers a read that recall could not, if the local tier has all its rows.
+func (h *localHits) answer(req *request) bool {
 	var stamp backend.Stamp
-	keep := len(run.question) > 0 && req.command.flags&repeatable != 0
+	keep := len(h.question) > 0 && req.Command.Has(command.Repeatable)
 	if keep {
-		stamp, keep = store.Stamp(req.keys[0], run.now())
+		stamp, keep = h.Store.Stamp(req.Keys[0], h.now())
 	}
-	run.peeked = run.peeked[:0]
-	for _, key := range req.keys {
-		row, ok := store.Peek(key, run.now())
+	h.peeked = h.peeked[:0]
+	for _, key := range req.Keys {
+		row, ok := h.Store.Peek(key, h.now())
 		if !ok {
 			return false
 		}
-		run.peeked = append(run.peeked, backend.Result{Row: row})
+		h.peeked = append(h.peeked, backend.Result{Row: row})
 	}
-	start := len(c.out.Buf)
-	c.current.request, c.current.rows = *req, run.peeked
-	if c.current.respond(); keep && c.out.Buf[start] != '-' {
-		store.Remember(run.question, binary.LittleEndian.AppendUint16(c.out.Buf[start:], uint16(req.keys[0].Mapping.Number)), stamp)
+	out := &h.transport.out
+	start := len(out.Buf)
+	h.directCall(req, h.peeked).Respond(req.Command.Handler)
+	if keep && out.Buf[start] != '-' {
+		h.Store.Remember(h.question, binary.LittleEndian.AppendUint16(out.Buf[start:], uint16(req.Keys[0].Mapping.Number)), stamp)
 	}
-	for _, key := range req.keys {
-		c.hit(key.Mapping.Number)
+	for _, key := range req.Keys {
+		h.streak.AddKey(h.tallies, key.Mapping.Number)
 	}
-	run.streak.commands++
-	c.replied()
+	h.streak.AddCommand(h.arrived)
+	h.transport.replied()
 	return true
+}
+
+// count counts the hits so far.
+func (h *localHits) count() { h.streak.End(h.Counters, h.tallies) }
+
+// end must come before any wait, so that later reads take the time anew.
+func (h *localHits) end() {
+	h.count()
+	h.arrived = 0
+}
+
+// trim readies for the next input, and lets go of what a big request made the storage grow to.
+func (h *localHits) trim() {
+	h.arrived = 0
+	h.peeked = resp.Emptied(h.peeked, maxRunKeys)
 }

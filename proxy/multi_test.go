@@ -16,6 +16,7 @@ func (w *wire) exec(commands, want string) {
 }
 
 func TestTransactions(t *testing.T) {
+	t.Parallel()
 	f, _ := startWithRedis(t, func(s *Server) { s.limits.MultiCommands, s.limits.MultiBytes = 5, 200 })
 	w := dial(t, f.addr)
 	w.play("EXEC => -ERR EXEC without MULTI\nSET k 1 => +OK")
@@ -40,6 +41,7 @@ func TestTransactions(t *testing.T) {
 }
 
 func TestWatch(t *testing.T) {
+	t.Parallel()
 	f, _ := startWithRedis(t)
 	w, other := dial(t, f.addr), dial(t, f.addr)
 	for key, otherKind := range map[string]string{"k": "s:2", "s:1": "k2"} {

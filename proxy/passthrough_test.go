@@ -42,6 +42,7 @@ func (w *wire) until(command, want string) {
 }
 
 func TestPassedRepliesAreExact(t *testing.T) {
+	t.Parallel()
 	const lines = `FLUSHALL
 		SET k v
 		GET none
@@ -114,6 +115,7 @@ func TestPassedRepliesAreExact(t *testing.T) {
 }
 
 func TestBothKindsOfKey(t *testing.T) {
+	t.Parallel()
 	f, redis := startWithRedis(t)
 	w := dial(t, f.addr)
 	w.send("SET k 1\nSET s:1 2\nGET k\nGET s:1\nINCR k\nMGET s:1 k none s:2\nEXISTS k s:1 s:2 k\n")
@@ -142,6 +144,7 @@ func TestBothKindsOfKey(t *testing.T) {
 }
 
 func TestReservedNamesAreHidden(t *testing.T) {
+	t.Parallel()
 	f, redis := startWithRedis(t)
 	w, direct, listener := dial(t, f.addr), dial(t, redis.Addr), dial(t, f.addr)
 	const own = schema.ReservedPrefix + "x"
@@ -176,6 +179,7 @@ func TestReservedNamesAreHidden(t *testing.T) {
 }
 
 func TestBlockedClients(t *testing.T) {
+	t.Parallel()
 	f, redis := startWithRedis(t)
 	w, direct := dial(t, f.addr), dial(t, redis.Addr)
 	w.send("BLPOP l 0\n")
@@ -203,6 +207,7 @@ func TestBlockedClients(t *testing.T) {
 }
 
 func TestRedisComesAndGoes(t *testing.T) {
+	t.Parallel()
 	redis := testserver.StartRedis(t, "--requirepass", "secret")
 	redis.Kill()
 	limits := schema.DefaultLimits()
@@ -228,6 +233,7 @@ func TestRedisComesAndGoes(t *testing.T) {
 }
 
 func TestSharedLinksKeepRepliesApart(t *testing.T) {
+	t.Parallel()
 	f, _ := startWithRedis(t)
 	var clients sync.WaitGroup
 	for id := range 16 {
@@ -247,6 +253,7 @@ func TestSharedLinksKeepRepliesApart(t *testing.T) {
 }
 
 func TestOversizedReplyIsDropped(t *testing.T) {
+	t.Parallel()
 	limits := schema.DefaultLimits()
 	limits.Output = 1 << 10
 	w := dial(t, startWith(t, Options{Redis: testserver.StartRedis(t).URL, Limits: limits}).addr)
@@ -258,8 +265,9 @@ func TestOversizedReplyIsDropped(t *testing.T) {
 }
 
 func TestFlushSparesReservedKeysInEveryDatabase(t *testing.T) {
+	t.Parallel()
 	redis := testserver.StartRedis(t, "--databases", "3")
-	w, direct := dial(t, startWith(t, Options{Redis: redis.URL}).addr), dial(t, redis.Addr)
+	w, direct := dial(t, passingTo(t, redis.URL, time.Minute).addr), dial(t, redis.Addr)
 	const own = schema.ReservedPrefix + "queue"
 	const fill = `EVAL "for i=1,3000 do redis.call('set',i,i) end" 0 => $-1`
 	for db := range 3 {
@@ -275,6 +283,7 @@ func TestFlushSparesReservedKeysInEveryDatabase(t *testing.T) {
 
 // Redis reads an option only up to a zero byte.
 func TestOptionsAreReadAsRedisDoes(t *testing.T) {
+	t.Parallel()
 	f, _ := startWithRedis(t)
 	dial(t, f.addr).play(`
 		GEORADIUS g 0 0 1 km "STORE\x00" s:1 => -ERR GEORADIUS is not…

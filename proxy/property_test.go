@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/throughline/throughline/internal/testserver"
+	"github.com/throughline/throughline/proxy/glob"
 )
 
 // The forms of commands, with blanks that choices fill. They steer clear of the
@@ -111,6 +112,7 @@ func TestSameRepliesAsRedis(t *testing.T) {
 		check(t, seed.Value.Set("1"))
 	}
 	check(t, flag.Set("rapid.nofailfile", "true"))
+	t.Parallel() // only now, since the flags are shared
 	onEachDatabase(t, func(t *testing.T, f *fixture) {
 		addrs, runs := [2]string{f.addr, testserver.StartRedis(t).Addr}, 0
 		later := !strings.Contains(dial(t, addrs[1]).do("INFO server"), "redis_version:7.0.")
@@ -270,6 +272,7 @@ func (r tree) sorted(size int) (entries []string) {
 }
 
 func TestGlobIsRedis(t *testing.T) {
+	t.Parallel()
 	w := dial(t, testserver.StartRedis(t).Addr)
 	keys := []string{"a", "b", "ab", "ba", "aab", "abab", "-", "^", "]", "[", `\`, "*", "a]"}
 	for _, key := range keys {
@@ -285,7 +288,7 @@ func TestGlobIsRedis(t *testing.T) {
 		w.send(frame("KEYS", string(pattern)))
 		found := w.reply()
 		for _, key := range keys {
-			if want := strings.Contains(found, "\n"+key+"\r"); globMatch(pattern, []byte(key)) != want {
+			if want := strings.Contains(found, "\n"+key+"\r"); glob.Match(pattern, []byte(key)) != want {
 				t.Fatalf("%s on %s: want %v", pattern, key, want)
 			}
 		}

@@ -14,6 +14,7 @@ func (f *fixture) reload(mappings string) {
 }
 
 func TestReloadChangesWhatKeysMean(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	w := dial(t, f.addr)
 	for range 50 { // until the reply is remembered
@@ -26,6 +27,7 @@ func TestReloadChangesWhatKeysMean(t *testing.T) {
 }
 
 func TestTransactionsAcrossAReload(t *testing.T) {
+	t.Parallel()
 	f, _ := startWithRedis(t)
 	kept, refused, watching := dial(t, f.addr), dial(t, f.addr), dial(t, f.addr)
 	kept.play("MULTI => +OK\nSET s:a 1 => +QUEUED\nMGET plain s:a => +QUEUED")
@@ -45,6 +47,7 @@ func TestTransactionsAcrossAReload(t *testing.T) {
 }
 
 func TestQueuedCommandsLoseRightsWithTheirUser(t *testing.T) {
+	t.Parallel()
 	f := start(t, withUsers)
 	w := dial(t, f.addr)
 	w.play("AUTH open => +OK\nMULTI => +OK\nSET s:a 1 => +QUEUED")
@@ -54,6 +57,7 @@ func TestQueuedCommandsLoseRightsWithTheirUser(t *testing.T) {
 }
 
 func TestSubscriberGoesWithItsUser(t *testing.T) {
+	t.Parallel()
 	f, _ := startWithRedis(t, withUsers)
 	w := dial(t, f.addr)
 	w.play("AUTH reader r => +OK\nSUBSCRIBE news => *3 $9 subscribe $4 news :1")
@@ -64,6 +68,7 @@ func TestSubscriberGoesWithItsUser(t *testing.T) {
 }
 
 func TestUserWhoReturnsMustLogInAgain(t *testing.T) {
+	t.Parallel()
 	f := start(t, withUsers)
 	w := dial(t, f.addr)
 	w.play("AUTH reader r => +OK")
@@ -73,6 +78,7 @@ func TestUserWhoReturnsMustLogInAgain(t *testing.T) {
 }
 
 func TestReloadPassesABlockedClient(t *testing.T) {
+	t.Parallel()
 	f, redis := startWithRedis(t)
 	blocked, direct := dial(t, f.addr), dial(t, redis.Addr)
 	blocked.send("BLPOP jobs 0\r\nGET view:1\r\n")
@@ -85,6 +91,7 @@ func TestReloadPassesABlockedClient(t *testing.T) {
 }
 
 func TestTrackingAcrossAReload(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	w, writer := dialTracking(t, f.addr, ""), dial(t, f.addr)
 	w.send("GET user:1:name\n")

@@ -19,6 +19,8 @@ import (
 	"github.com/throughline/throughline/backend/database/postgres"
 	"github.com/throughline/throughline/backend/database/sqlite"
 	"github.com/throughline/throughline/internal/testserver"
+	"github.com/throughline/throughline/proxy/command"
+	"github.com/throughline/throughline/proxy/resp"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -92,6 +94,7 @@ func serveRows(t *testing.T, db database.DB, direct *sqlx.DB, redisURL string) *
 }
 
 func TestRowRules(t *testing.T) {
+	t.Parallel()
 	onEachDatabase(t, func(t *testing.T, f *fixture) {
 		for name, test := range map[string]func(*testing.T, *fixture, *wire){
 			"numbers": testNumbers, "expiry": testExpiry, "cached copy": testCopyExpiry, "read only": testReadOnly, "sizes": testSizes, "scan": testScan,
@@ -224,14 +227,15 @@ func TestCachedReadsOfPartsDoNotAllocate(t *testing.T) {
 		dial(t, f.addr).play("SET s:1 abc EX 1000 => +OK\nHSET h:1 a 1 b 2 => :2")
 		for line := range strings.SplitSeq("STRLEN s:1;GETRANGE s:1 0 1;PTTL s:1;TOUCH s:1;HKEYS h:1;HVALS h:1;HLEN h:1;HEXISTS h:1 a;HSTRLEN h:1 a;"+
 			"HRANDFIELD h:1 -3 WITHVALUES;HSCAN h:1 0 MATCH a*", ";") {
-			c := &newConn(f.Server, nil, 0).current
+			c := &command.Call{Writer: &resp.Writer{}, Env: &f.binding.Load().Env}
 			for arg := range strings.FieldsSeq(line) {
-				c.args = append(c.args, []byte(arg))
+				c.Args = append(c.Args, []byte(arg))
 			}
-			key, _ := f.Schema().Match(c.args[1], nil)
-			c.command, c.keys = f.commands.find(c.args[0]), []schema.Key{key}
-			c.rows = f.Store().Read(c.keys)
-			if n := testing.AllocsPerRun(1000, func() { c.Buf = c.Buf[:0]; check(t, c.invoke()) }); n != 0 {
+			key, _ := f.Schema().Match(c.Args[1], nil)
+			c.Command = f.commands.Find(c.Args[0])
+			c.Keys = []schema.Key{key}
+			c.Rows = f.Store().Read(c.Keys)
+			if n := testing.AllocsPerRun(1000, func() { c.Buf = c.Buf[:0]; check(t, c.Run(c.Command.Handler)) }); n != 0 {
 				t.Errorf("%s allocates %v times", line, n)
 			}
 		}

@@ -1,10 +1,10 @@
-// Package proxy serves mapped keys to Redis clients. It owns the connections,
-// the command table and the handlers, and holds no SQL.
+// Package proxy serves Redis clients. It owns the connections and their sessions,
+// and routes each command to the store, to Redis, or to both. It holds no SQL.
 //
-// A connection takes all the input that has arrived, groups the commands into
-// runs of reads and runs of writes, gives each run to the store as one batch
-// (pipeline.go), and sends the replies together. A handler sees only a call
-// (call.go), and so works on prefetched rows and in a transaction alike.
+// A connection (conn.go) takes all the input that has arrived and routes each
+// command (router.go). Reads that the local tier can answer end there (hits.go).
+// The rest are grouped into runs of reads, of writes and of commands for Redis,
+// each of which goes as one batch (pipeline.go). The replies are sent together.
 package proxy
 
 import (
@@ -12,6 +12,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"log/slog"
 	"maps"
 	"net"
@@ -21,12 +22,22 @@ import (
 	"time"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/clock"
+	"github.com/throughline/throughline/proxy/access"
+	"github.com/throughline/throughline/proxy/command"
+	"github.com/throughline/throughline/proxy/metrics"
 	"github.com/throughline/throughline/proxy/passthrough"
+	"github.com/throughline/throughline/proxy/push"
 	"github.com/throughline/throughline/proxy/resp"
 	"github.com/throughline/throughline/schema"
 )
 
-const acceptPause = 100 * time.Millisecond
+const (
+	acceptPause = 100 * time.Millisecond
+	refusalTime = time.Second // for telling a client that there is no room, handshake included
+
+	errTooManyClients resp.Error = "ERR max number of clients reached; see limits.connections"
+)
 
 // Options configures a Server.
 type Options struct {
@@ -41,22 +52,16 @@ type Options struct {
 
 // A Server answers Redis clients from a store.
 type Server struct {
-	edition  atomic.Pointer[edition]
-	commands commandIndex
+	binding  atomic.Pointer[binding]
+	commands command.Table
 	redis    *passthrough.Upstream // nil without pass-through
 	limits   schema.Limits
 	budget   *resp.Budget
-	builders chan struct{} // one token for each large reply being built
-	users    atomic.Pointer[roster]
+	building sync.Mutex // held while a large reply is built
+	users    access.Users
 	tls      atomic.Pointer[tls.Config]
-	version  string
+	counters metrics.Counters
 	log      *slog.Logger
-	started  time.Time
-
-	accepted, rejected, processed atomic.Int64
-	errors                        [len(errorCodes)]atomic.Uint64
-	latency                       [relaying + 1]histogram // by route
-	slowlog                       slowlog
 
 	stopping context.Context // done once Shutdown is called
 	stop     context.CancelFunc
@@ -71,23 +76,47 @@ func New(store *backend.Store, s *schema.Schema, o Options) *Server {
 	stopping, stop := context.WithCancel(context.Background())
 	limits := cmp.Or(o.Limits, schema.DefaultLimits())
 	server := &Server{
-		commands: indexCommands(commandTable()),
+		commands: command.NewTable(),
 		limits:   limits,
 		budget:   resp.NewBudget(limits.Buffers),
-		builders: make(chan struct{}, maxBuilders),
-		slowlog:  slowlog{threshold: cmp.Or(o.Slowlog, schema.DefaultSlowlog)},
-		version:  o.Version,
+		counters: metrics.Counters{
+			Version: o.Version,
+			Started: time.Now(),
+			Slowlog: metrics.Slowlog{Threshold: cmp.Or(o.Slowlog, schema.DefaultSlowlog)},
+		},
 		log:      cmp.Or(o.Log, slog.Default()),
-		started:  time.Now(),
 		stopping: stopping,
 		stop:     stop,
 		conns:    map[int64]*conn{},
 	}
-	server.redis = newUpstream(o.Redis, server)
-	server.edition.Store(server.newEdition(0, store, s))
+	if o.Redis != "" {
+		server.redis = passthrough.New(o.Redis, passthrough.Options{Timeout: limits.CommandTimeout, Replies: limits.Output})
+	}
+	server.binding.Store(server.newBinding(0, store, s))
 	server.SetUsers(o.Users)
 	server.SetTLS(o.TLS)
 	return server
+}
+
+// SetTLS replaces the certificates for later connections.
+func (s *Server) SetTLS(config *tls.Config) { s.tls.Store(config) }
+
+// SetUsers replaces the users; none lets everyone in. Open connections get
+// their user's new rights, and are logged out if it is gone.
+func (s *Server) SetUsers(users []schema.User) {
+	s.users.Set(users)
+	for _, c := range s.connections() {
+		c.login.LogOutIfGone()
+		if c.pushes.mailbox.Subscribed() && c.login.User() == nil { // it would go on listening
+			c.transport.Drop()
+		}
+	}
+}
+
+// Authenticate returns the user whom a name and a password prove, or nil. A
+// server without users takes everyone, whatever they give.
+func (s *Server) Authenticate(name, password string) *schema.User {
+	return s.users.Authenticate(name, password)
 }
 
 // Serve accepts connections on l. Shutdown closes l and makes Serve return nil.
@@ -101,7 +130,7 @@ func (s *Server) Serve(l net.Listener) error {
 		case !errors.Is(err, net.ErrClosed):
 			// Running out of file descriptors, for one, passes.
 			s.log.Warn("cannot accept a connection", "error", err)
-			time.Sleep(acceptPause)
+			clock.System.Sleep(s.stopping, acceptPause)
 		case s.stopping.Err() != nil:
 			return nil
 		default:
@@ -120,18 +149,30 @@ func (s *Server) admit(socket net.Conn) {
 	case s.stopping.Err() != nil:
 		_ = socket.Close()
 	case len(s.conns) >= s.limits.Connections:
-		s.rejected.Add(1)
+		s.counters.Rejected.Add(1)
 		s.running.Go(func() { turnAway(socket) })
 	default:
-		c := newConn(s, socket, s.accepted.Add(1))
-		s.conns[c.id] = c
+		c := newConn(s, socket, s.counters.Accepted.Add(1))
+		s.conns[c.client.id] = c
+		s.counters.Open.Add(1)
 		s.running.Go(func() {
-			c.serveGuarded()
+			c.serve()
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			delete(s.conns, c.id)
+			delete(s.conns, c.client.id)
+			s.counters.Open.Add(-1)
 		})
 	}
+}
+
+// turnAway tells a client that there is no room. It reads on for a moment,
+// since closing with unread input can destroy the message on its way.
+func turnAway(socket net.Conn) {
+	defer resp.Cut(socket)
+	_ = socket.SetDeadline(time.Now().Add(refusalTime))
+	_, _ = io.WriteString(socket, string("-"+errTooManyClients+"\r\n"))
+	_ = socket.SetDeadline(time.Now().Add(linger))
+	_, _ = io.Copy(io.Discard, socket)
 }
 
 // Shutdown stops accepting and reading, answers the commands already read, and
@@ -142,7 +183,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		defer s.redis.Close()
 	}
 	for _, c := range s.connections() {
-		_ = c.socket.SetReadDeadline(time.Now())
+		c.transport.wake()
 	}
 	done := make(chan struct{})
 	go func() {
@@ -154,7 +195,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		for _, c := range s.connections() {
-			resp.Cut(c.socket)
+			resp.Cut(c.transport.socket)
 		}
 		return ctx.Err()
 	}
@@ -164,5 +205,32 @@ func (s *Server) Shutdown(ctx context.Context) error {
 func (s *Server) connections() []*conn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.SortedFunc(maps.Values(s.conns), func(a, b *conn) int { return cmp.Compare(a.id, b.id) })
+	return slices.SortedFunc(maps.Values(s.conns), func(a, b *conn) int { return cmp.Compare(a.client.id, b.client.id) })
+}
+
+// mailboxOf returns nil unless a connection has that id.
+func (s *Server) mailboxOf(id int64) *push.Mailbox {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.conns[id]; c != nil {
+		return c.pushes.mailbox
+	}
+	return nil
+}
+
+// databases is how many logical databases SELECT offers. Mappings apply in all.
+func (s *Server) databases() int {
+	if s.redis != nil && s.redis.Clustered() {
+		return 1
+	}
+	return maxDatabases
+}
+
+// home is the logical database in which a connection starts, and in which the
+// proxy keeps its own keys.
+func (s *Server) home() int64 {
+	if s.redis == nil {
+		return 0
+	}
+	return s.redis.Home()
 }

@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"github.com/throughline/throughline/internal/testserver"
+	"github.com/throughline/throughline/proxy/command"
 )
 
 func TestNothingRunsAfterTheEnd(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	for input, want := range map[string]string{
 		"PING\r\nQUIT\r\n":                "+PONG\r\n+OK\r\n",
@@ -32,18 +34,19 @@ func TestNothingRunsAfterTheEnd(t *testing.T) {
 }
 
 func TestPipelineIsBatched(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	w := dial(t, f.addr)
 	const n = 2500
-	pipeline := func(command string, want func(i int) string) {
+	pipeline := func(line string, want func(i int) string) {
 		var text strings.Builder
 		for i := range n {
-			text.WriteString(strings.ReplaceAll(command, "#", fmt.Sprint(i)) + "\r\n")
+			text.WriteString(strings.ReplaceAll(line, "#", fmt.Sprint(i)) + "\r\n")
 		}
 		w.send(text.String())
 		for i := range n {
 			if got := w.reply(); got != want(i) {
-				t.Fatalf("%s, number %d: %q", command, i, got)
+				t.Fatalf("%s, number %d: %q", line, i, got)
 			}
 		}
 	}
@@ -56,6 +59,7 @@ func TestPipelineIsBatched(t *testing.T) {
 }
 
 func TestBadWriteFailsAlone(t *testing.T) {
+	t.Parallel()
 	w := dial(t, start(t).addr)
 	w.send("INCR s:n\r\nHSET user:2 email ada@example.com\r\nINCR s:n\r\nGET s:n\r\n")
 	for _, want := range []string{":1\r\n", "-ERR ", ":2\r\n", "$1\r\n2\r\n"} {
@@ -69,6 +73,7 @@ func TestBadWriteFailsAlone(t *testing.T) {
 var flood = strings.Repeat(frame("ECHO", strings.Repeat("x", 32<<10)), 1000)
 
 func TestWholePipelineBeforeAnyRead(t *testing.T) {
+	t.Parallel()
 	w := dial(t, start(t).addr)
 	w.send(flood + "QUIT\r\n")
 	if got, want := w.rest(), strings.ReplaceAll(flood, "*2\r\n$4\r\nECHO\r\n", "")+"+OK\r\n"; got != want {
@@ -77,6 +82,7 @@ func TestWholePipelineBeforeAnyRead(t *testing.T) {
 }
 
 func TestClientThatNeverReadsIsDropped(t *testing.T) {
+	t.Parallel()
 	f := start(t, func(s *Server) { s.limits.Output, s.limits.WriteTimeout = 1<<20, 200*time.Millisecond })
 	w := dial(t, f.addr)
 	w.play("PING => +PONG")
@@ -86,6 +92,7 @@ func TestClientThatNeverReadsIsDropped(t *testing.T) {
 }
 
 func TestOutputLimit(t *testing.T) {
+	t.Parallel()
 	w := dial(t, start(t, func(s *Server) { s.limits.Output = 1 << 20 }).addr)
 	value := strings.Repeat("x", 60_000)
 	w.play("SET s:big " + value + " => +OK\nMGET" + strings.Repeat(" s:big", 20) + " => -ERR the reply would be over 1048576 bytes…")
@@ -97,6 +104,7 @@ func TestOutputLimit(t *testing.T) {
 }
 
 func TestConnectionLimit(t *testing.T) {
+	t.Parallel()
 	f := start(t, func(s *Server) { s.limits.Connections = 1 })
 	first := dial(t, f.addr)
 	first.play("PING => +PONG")
@@ -111,8 +119,8 @@ func TestConnectionLimit(t *testing.T) {
 // after makes a command call hook once its handler has run.
 func after(name string, hook func()) func(*Server) {
 	return func(s *Server) {
-		run := s.commands[name].run
-		s.commands[name].run = func(c *call) error {
+		run := s.commands[name].Handler
+		s.commands[name].Handler = func(c *command.Call) error {
 			defer hook()
 			return run(c)
 		}
@@ -120,6 +128,7 @@ func after(name string, hook func()) func(*Server) {
 }
 
 func TestPanicFailsOneCommand(t *testing.T) {
+	t.Parallel()
 	fail := func() { panic("broken") }
 	dial(t, start(t, after("get", fail), after("set", fail)).addr).play(`
 		GET s:1 => -ERR internal error…
@@ -128,6 +137,7 @@ func TestPanicFailsOneCommand(t *testing.T) {
 }
 
 func TestShutdownAnswersCommandsInFlight(t *testing.T) {
+	t.Parallel()
 	entered, release := make(chan struct{}, 8), make(chan struct{})
 	f := start(t, after("incr", func() { entered <- struct{}{}; <-release }))
 	idle, busy := dial(t, f.addr), dial(t, f.addr)
@@ -147,6 +157,7 @@ func TestShutdownAnswersCommandsInFlight(t *testing.T) {
 }
 
 func TestShutdownGivesUpWithItsContext(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	dial(t, f.addr).send(flood)
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
@@ -160,9 +171,9 @@ func TestShutdownGivesUpWithItsContext(t *testing.T) {
 func roundTrips(t testing.TB, commands ...string) func() {
 	w := dial(t, start(t).addr)
 	var request, replies []byte
-	for _, command := range commands {
-		request = append(request, frame(strings.Fields(command)...)...)
-		replies = append(replies, w.do(command)...)
+	for _, line := range commands {
+		request = append(request, frame(strings.Fields(line)...)...)
+		replies = append(replies, w.do(line)...)
 	}
 	return func() { exchange(t, w.Conn, request, replies) }
 }

@@ -3,9 +3,12 @@ package proxy
 import (
 	"testing"
 	"time"
+
+	"github.com/throughline/throughline/proxy/metrics"
 )
 
 func TestKeysAreCountedByMappingAndTier(t *testing.T) {
+	t.Parallel()
 	f, _ := startWithRedis(t)
 	w := dial(t, f.addr)
 	w.play("GET user:1:name => $3 Ada")
@@ -20,7 +23,7 @@ func TestKeysAreCountedByMappingAndTier(t *testing.T) {
 		HGET s:a f => -WRONGTYPE…
 		SET plain 1 => +OK`)
 
-	got := map[string]MappingStats{}
+	got := map[string]metrics.MappingStats{}
 	for _, m := range f.Reading().Mappings() {
 		got[m.Pattern] = m
 	}
@@ -34,27 +37,15 @@ func TestKeysAreCountedByMappingAndTier(t *testing.T) {
 	if m := got["s:{k}"]; m.Written != 2 {
 		t.Errorf("%+v", m)
 	}
-	if r, w, p := f.latency[reading].read().Count(), f.latency[writing].read().Count(), f.latency[relaying].read().Count(); r != 104 || w != 1 || p != 1 {
+	timed := func(kind metrics.Kind) uint64 { return f.counters.Latency(kind).Count() }
+	if r, w, p := timed(metrics.Reads), timed(metrics.Writes), timed(metrics.Passthrough); r != 104 || w != 1 || p != 1 {
 		t.Errorf("timed %d reads, %d writes and %d relays", r, w, p)
 	}
 	w.play("INFO errorstats => $… # Errorstats errorstat_ERR:count=1 errorstat_WRONGTYPE:count=1")
 }
 
-func TestQuantiles(t *testing.T) {
-	var h histogram
-	if got := h.read().quantile(0.5); got != 0 {
-		t.Errorf("of nothing: %v", got)
-	}
-	h.add(800*time.Microsecond, 90)
-	h.add(time.Minute, 10)
-	for q, want := range map[float64]time.Duration{0.45: 750 * time.Microsecond, 0.9: time.Millisecond, 0.99: 5 * time.Second} {
-		if got := h.read().quantile(q); got != want {
-			t.Errorf("quantile %v = %v, want %v", q, got, want)
-		}
-	}
-}
-
 func TestSlowlogKeepsKeysAndNoValues(t *testing.T) {
+	t.Parallel()
 	w := dial(t, startWith(t, Options{Slowlog: time.Nanosecond}, withUsers).addr)
 	w.play(`
 		AUTH open => +OK
@@ -62,7 +53,7 @@ func TestSlowlogKeepsKeysAndNoValues(t *testing.T) {
 		MSET s:a secret s:b secret => +OK
 		SLOWLOG GET => *1 *6 :0 :… *4 $4 MSET $3 s:a $3 s:b $22 ... (2 more arguments) $…127.0.0.1:… $3 app
 		SLOWLOG GET -2 => -ERR count should be greater than or equal to -1`)
-	for range slowlogSize {
+	for range metrics.SlowlogSize {
 		w.play("SET s:a 1 => +OK")
 	}
 	w.play(`

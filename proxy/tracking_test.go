@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/redis/rueidis"
+
+	"github.com/throughline/throughline/proxy/tracking"
 )
 
 func dialTracking(t *testing.T, addr, options string) *wire {
@@ -28,6 +30,7 @@ func invalidation(key string) string {
 }
 
 func TestTrackingModes(t *testing.T) {
+	t.Parallel()
 	f, _ := startWithRedis(t)
 	writer := dial(t, f.addr)
 	for _, kind := range []string{"s:", "plain:"} {
@@ -55,6 +58,7 @@ func TestTrackingModes(t *testing.T) {
 }
 
 func TestTrackingRedirect(t *testing.T) {
+	t.Parallel()
 	withRedis, _ := startWithRedis(t)
 	for f, keys := range map[*fixture][]string{withRedis: {"s:1", "key"}, start(t): {"s:1"}} {
 		w, listener := dial(t, f.addr), dial(t, f.addr)
@@ -69,6 +73,7 @@ func TestTrackingRedirect(t *testing.T) {
 }
 
 func TestBroadcastHidesReservedKeys(t *testing.T) {
+	t.Parallel()
 	f, _ := startWithRedis(t)
 	w := dialTracking(t, f.addr, "BCAST")
 	dial(t, f.addr).play("SET s:1 a => +OK\nGET s:1 => $1 a\nSET k v => +OK")
@@ -76,6 +81,7 @@ func TestBroadcastHidesReservedKeys(t *testing.T) {
 }
 
 func TestLostTrackingFlushes(t *testing.T) {
+	t.Parallel()
 	f, redis := startWithRedis(t)
 	w := dialTracking(t, f.addr, "")
 	w.send("GET k\n")
@@ -86,9 +92,10 @@ func TestLostTrackingFlushes(t *testing.T) {
 }
 
 func TestTrackedKeysAreBounded(t *testing.T) {
+	t.Parallel()
 	w := dialTracking(t, start(t).addr, "")
 	args := []string{"EXISTS"}
-	for i := range maxTracked + 1 {
+	for i := range tracking.MaxKeys + 1 {
 		args = append(args, "user:x"+strconv.Itoa(i))
 	}
 	w.send(frame(args...))
@@ -97,6 +104,7 @@ func TestTrackedKeysAreBounded(t *testing.T) {
 
 // An invalidation that overtook its reply would leave the client's copy old for good.
 func TestClientCacheFollowsWrites(t *testing.T) {
+	t.Parallel()
 	f, _ := startWithRedis(t)
 	client, err := rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{f.addr}})
 	check(t, err)
@@ -120,6 +128,7 @@ func TestClientCacheFollowsWrites(t *testing.T) {
 }
 
 func TestFailedReadLeavesNoWatch(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	w := dialTracking(t, f.addr, "")
 	_, err := f.sql.Exec("ALTER TABLE strings RENAME TO away")

@@ -14,7 +14,7 @@ import (
 
 	"github.com/throughline/throughline/integration/harness"
 	"github.com/throughline/throughline/internal/testserver"
-	"github.com/throughline/throughline/proxy"
+	"github.com/throughline/throughline/proxy/metrics"
 )
 
 func TestCountsInMetricsAndInfo(t *testing.T) {
@@ -212,7 +212,7 @@ func found(pattern, text string) (names []string) {
 
 func TestDocsAndAlertsKeepToTheFigures(t *testing.T) {
 	want := []string{"ready"}
-	for _, f := range proxy.Figures {
+	for _, f := range metrics.Figures {
 		name := f.Name
 		if f.Labels != nil {
 			name += "{" + strings.Join(f.Labels, ",") + "}"

@@ -7,25 +7,25 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/throughline/throughline/proxy"
 	"github.com/throughline/throughline/schema"
 )
 
 // A visit is a request for the page or its data that has been let in.
 type visit struct {
 	*http.Request
-	proxy *proxy.Server
+	proxy Proxy
 	user  *schema.User
 }
 
 func (s *Server) guard(serve func(http.ResponseWriter, visit)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		p := s.proxy.Load()
-		if p == nil {
+		started := s.proxy.Load()
+		if started == nil {
 			w.Header().Set("Refresh", "2")
 			http.Error(w, "Throughline is starting.", http.StatusServiceUnavailable)
 			return
 		}
+		p := *started
 		user := p.Authenticate("", "") // only a proxy without users takes this
 		if user != nil && !s.open && !isLocal(r) {
 			http.Error(w, "No password is set, so the status page is served only on loopback, as localhost or 127.0.0.1; "+

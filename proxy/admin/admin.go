@@ -11,7 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/throughline/throughline/proxy"
+	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/proxy/metrics"
+	"github.com/throughline/throughline/schema"
 )
 
 const (
@@ -22,11 +24,18 @@ const (
 	idleLimit      = 90 * time.Second
 )
 
+// A Proxy is what a Server shows.
+type Proxy interface {
+	Reading() *metrics.Reading
+	Authenticate(name, password string) *schema.User
+	Explain(key []byte) (*schema.Mapping, backend.Explanation, error)
+}
+
 // A Server is safe for concurrent use.
 type Server struct {
 	http        http.Server
 	open        bool // the page needs no users, wherever a request comes from
-	proxy       atomic.Pointer[proxy.Server]
+	proxy       atomic.Pointer[Proxy]
 	draining    atomic.Bool
 	connections atomic.Int64
 }
@@ -37,7 +46,7 @@ func Start(l net.Listener, allowUnauthenticated bool, log *slog.Logger) *Server 
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", s.readiness)
-	mux.Handle("GET /metrics", s.metrics(log))
+	mux.Handle("GET /metrics", s.metricsHandler(log))
 	for _, path := range []string{"/{$}", "/status.css", "/status.js", "/chart.js", "/checks.js", "/format.js", "/icon.svg"} {
 		mux.Handle("GET "+path, s.guard(serveFile))
 	}
@@ -56,7 +65,7 @@ func Start(l net.Listener, allowUnauthenticated bool, log *slog.Logger) *Server 
 }
 
 // Ready says that p takes clients.
-func (s *Server) Ready(p *proxy.Server) { s.proxy.Store(p) }
+func (s *Server) Ready(p Proxy) { s.proxy.Store(&p) }
 
 // Drain says that it takes no more.
 func (s *Server) Drain() { s.draining.Store(true) }

@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/throughline/throughline/proxy"
+	"github.com/throughline/throughline/proxy/metrics"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 	maxScrapes = 8
 )
 
-func (s *Server) metrics(log *slog.Logger) http.Handler {
+func (s *Server) metricsHandler(log *slog.Logger) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		collector{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
@@ -39,14 +39,15 @@ type collector struct{ *Server }
 
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
-func (c collector) Collect(metrics chan<- prometheus.Metric) {
+func (c collector) Collect(out chan<- prometheus.Metric) {
 	p := c.proxy.Load()
 	if p == nil {
 		return
 	}
-	reading := p.Reading()
-	for _, f := range proxy.Figures {
-		desc, kind := prometheus.NewDesc(prefix+f.Name, f.Help, f.Labels, nil), prometheus.GaugeValue
+	reading := (*p).Reading()
+	for _, f := range metrics.Figures {
+		desc := prometheus.NewDesc(prefix+f.Name, f.Help, f.Labels, nil)
+		kind := prometheus.GaugeValue
 		if strings.HasSuffix(f.Name, "_total") {
 			kind = prometheus.CounterValue
 		}
@@ -55,17 +56,18 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 			if err != nil {
 				metric = prometheus.NewInvalidMetric(desc, err)
 			}
-			metrics <- metric
+			out <- metric
 		}
 	}
 }
 
-func metricOf(desc *prometheus.Desc, kind prometheus.ValueType, s proxy.Sample) (prometheus.Metric, error) {
+func metricOf(desc *prometheus.Desc, kind prometheus.ValueType, s metrics.Sample) (prometheus.Metric, error) {
 	if s.Latency == nil {
 		return prometheus.NewConstMetric(desc, kind, s.Value, s.Labels...)
 	}
-	buckets, within := map[float64]uint64{}, uint64(0)
-	for i, bound := range proxy.LatencyBounds {
+	buckets := map[float64]uint64{}
+	within := uint64(0)
+	for i, bound := range metrics.LatencyBounds {
 		within += s.Latency.Buckets[i]
 		buckets[bound.Seconds()] = within
 	}

@@ -10,7 +10,8 @@ import (
 	"strings"
 
 	"github.com/throughline/throughline/backend"
-	"github.com/throughline/throughline/proxy"
+	"github.com/throughline/throughline/proxy/access"
+	"github.com/throughline/throughline/proxy/metrics"
 )
 
 //go:embed page
@@ -33,8 +34,8 @@ type status struct {
 	Figures  map[string]map[string]float64  `json:"figures"`
 	Latency  map[string][]uint64            `json:"latency"`
 	Bounds   []float64                      `json:"bounds"` // of Latency's buckets, in seconds
-	Mappings []proxy.MappingStats           `json:"mappings"`
-	Others   proxy.MappingStats             `json:"others"` // the sum of those left out
+	Mappings []metrics.MappingStats         `json:"mappings"`
+	Others   metrics.MappingStats           `json:"others"` // the sum of those left out
 	Problems map[string]string              `json:"problems"`
 	Tables   map[backend.Voucher]*tableList `json:"tables"`
 }
@@ -66,7 +67,7 @@ func byVoucher(tables []backend.TableStaleness) map[backend.Voucher]*tableList {
 func serveStatus(w http.ResponseWriter, v visit) {
 	reading := v.proxy.Reading()
 	s := status{Figures: map[string]map[string]float64{}, Latency: map[string][]uint64{}, Problems: problemsOf(reading.Health())}
-	for _, f := range proxy.ServerFigures {
+	for _, f := range metrics.ServerFigures {
 		s.Figures[f.Name] = map[string]float64{}
 		for _, sample := range f.Read(reading) {
 			if label := strings.Join(sample.Labels, " "); sample.Latency != nil {
@@ -76,7 +77,7 @@ func serveStatus(w http.ResponseWriter, v visit) {
 			}
 		}
 	}
-	for _, bound := range proxy.LatencyBounds {
+	for _, bound := range metrics.LatencyBounds {
 		s.Bounds = append(s.Bounds, bound.Seconds())
 	}
 	s.Mappings, s.Others = busiest(reading.Mappings())
@@ -103,9 +104,9 @@ func problemsOf(h backend.Health) map[string]string {
 	return problems
 }
 
-func busiest(all []proxy.MappingStats) (listed []proxy.MappingStats, others proxy.MappingStats) {
-	use := func(m proxy.MappingStats) uint64 { return m.Local + m.Redis + m.Database + m.Written }
-	slices.SortStableFunc(all, func(a, b proxy.MappingStats) int { return cmp.Compare(use(b), use(a)) })
+func busiest(all []metrics.MappingStats) (listed []metrics.MappingStats, others metrics.MappingStats) {
+	use := func(m metrics.MappingStats) uint64 { return m.Local + m.Redis + m.Database + m.Written }
+	slices.SortStableFunc(all, func(a, b metrics.MappingStats) int { return cmp.Compare(use(b), use(a)) })
 	listed = all[:min(len(all), listedMappings)]
 	for _, m := range all[len(listed):] {
 		others.Local += m.Local
@@ -129,7 +130,7 @@ type explanation struct {
 
 func serveExplanation(w http.ResponseWriter, v visit) {
 	key := []byte(v.URL.Query().Get("key"))
-	if !proxy.MaySee(v.user, key) {
+	if !access.MaySee(v.user, key) {
 		http.Error(w, "this user has no permission to access that key; see the user's keys setting", http.StatusForbidden)
 		return
 	}

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/tidwall/redcon"
+
+	"github.com/throughline/throughline/proxy/resp"
 )
 
 const (
@@ -20,8 +22,8 @@ type Batch struct {
 	count    int
 	calls    []call
 
-	replies []Reply // nil for one that was too big
-	arena   []byte  // where the latest replies lie
+	replies []resp.Reply // nil for one that was too big
+	arena   []byte       // where the latest replies lie
 	size    int
 	err     error   // of the commands without a reply
 	errs    []error // on a cluster, of each command
@@ -86,7 +88,7 @@ func (b *Batch) fail(err error) { b.err = err }
 
 // Reply returns the i'th command's reply, which lasts until Reset, or else
 // an error. Only ErrNotSent, ErrWatchLost and a Refusal say that it did not run.
-func (b *Batch) Reply(i int) (Reply, error) {
+func (b *Batch) Reply(i int) (resp.Reply, error) {
 	switch {
 	case i >= len(b.replies):
 		return nil, b.err
@@ -99,17 +101,19 @@ func (b *Batch) Reply(i int) (Reply, error) {
 }
 
 // settle gives the next command its outcome.
-func (b *Batch) settle(reply Reply, err error) {
-	b.replies, b.errs, b.size = append(b.replies, reply), append(b.errs, err), b.size+len(reply)
+func (b *Batch) settle(reply resp.Reply, err error) {
+	b.replies = append(b.replies, reply)
+	b.errs = append(b.errs, err)
+	b.size = b.size + len(reply)
 }
 
 // objection returns the first error among the replies to n commands, such as a
 // transaction, if the last has failed.
-func (b *Batch) objection(first, n int) Reply {
+func (b *Batch) objection(first, n int) resp.Reply {
 	if last, _ := b.Reply(first + n - 1); !last.IsError() {
 		return nil
 	}
-	return b.replies[first+slices.IndexFunc(b.replies[first:], Reply.IsError)]
+	return b.replies[first+slices.IndexFunc(b.replies[first:], resp.Reply.IsError)]
 }
 
 // rewind forgets the outcome, so that the batch can go to another server.
@@ -130,15 +134,16 @@ func reusable(buf []byte) []byte {
 }
 
 // receive reads one reply, and reports whether it was the last.
-func (b *Batch) receive(in *frameReader, limit int) (last bool, err error) {
+func (b *Batch) receive(in *resp.ReplyReader, limit int) (last bool, err error) {
 	if len(b.arena) > keptBytes {
 		b.arena = nil // growing it would copy the earlier replies
 	}
-	var reply Reply
-	if b.arena, reply, err = in.next(b.arena, max(limit-b.size, smallReply)); err != nil {
+	var reply resp.Reply
+	if b.arena, reply, err = in.Next(b.arena, max(limit-b.size, smallReply)); err != nil {
 		return false, err
 	}
-	b.replies, b.size = append(b.replies, reply), b.size+len(reply)
+	b.replies = append(b.replies, reply)
+	b.size = b.size + len(reply)
 	if b.untilPong {
 		return string(reply) == pong, nil
 	}

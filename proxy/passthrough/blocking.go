@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/throughline/throughline/proxy/resp"
 )
 
 // Blocks reports whether a call needs a link of its own, and how long Redis may
@@ -45,9 +47,9 @@ func (cmd *Command) Blocks(args [][]byte) (patience time.Duration, blocks bool) 
 func (u *Upstream) Block(t Target, b *Batch, hold func(*Link) bool) {
 	trips, err := u.planBlock(b.calls[0])
 	for _, trip := range trips {
-		var reply Reply
+		var reply resp.Reply
 		waits := true
-		reply, err = u.chase(&trip, func(addr string) (Reply, error) {
+		reply, err = u.chase(&trip, func(addr string) (resp.Reply, error) {
 			if !waits {
 				return nil, errMoving
 			}

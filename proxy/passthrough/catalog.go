@@ -55,7 +55,7 @@ func (u *Upstream) Lookup(args [][]byte) (*Command, error) {
 func (u *Upstream) loadCatalog() error {
 	masters, err := u.Masters()
 	for _, master := range masters {
-		var reply Reply
+		var reply resp.Reply
 		if reply, err = u.inquire(master, "COMMAND"); err == nil {
 			u.catalog.Store(new(parseCatalog(reply)))
 			break
@@ -78,25 +78,26 @@ func (c catalog) find(name []byte) *Command {
 	return c[string(lower)]
 }
 
-func parseCatalog(list Reply) catalog {
+func parseCatalog(list resp.Reply) catalog {
 	c := catalog{}
 	for _, entry := range list.Elements() {
-		var f [10]Reply // older servers give fewer
+		var f [10]resp.Reply // older servers give fewer
 		copy(f[:], entry.Elements())
-		name, flags := strings.ToLower(string(f[0].Text())), f[2]
+		name := strings.ToLower(string(f[0].Text()))
+		flags := f[2]
 		container, _, _ := strings.Cut(name, "|")
 		listed := slices.Contains(administration, name) || slices.Contains(administration, container)
 		cmd := &Command{
 			Name:        name,
-			Admin:       flags.has("admin") || listed,
-			Writes:      flags.has("write") || slices.Contains(writers, name),
+			Admin:       flags.Has("admin") || listed,
+			Writes:      flags.Has("write") || slices.Contains(writers, name),
 			arity:       int(f[1].Int()),
-			blocking:    flags.has("blocking"),
-			movable:     flags.has("movablekeys"),
+			blocking:    flags.Has("blocking"),
+			movable:     flags.Has("movablekeys"),
 			specs:       parseKeySpecs(f[8]),
 			subcommands: parseCatalog(f[9]),
 		}
-		if first, last := int(f[3].Int()), int(f[4].Int()); first > 0 && !flags.has("pubsub") { // a shard's channel is no key
+		if first, last := int(f[3].Int()), int(f[4].Int()); first > 0 && !flags.Has("pubsub") { // a shard's channel is no key
 			if last > 0 {
 				last -= first
 			}
@@ -126,17 +127,18 @@ type keySpec struct {
 	countAt, first int  // relative to the beginning
 }
 
-func parseKeySpecs(list Reply) []keySpec {
+func parseKeySpecs(list resp.Reply) []keySpec {
 	var specs []keySpec
 	for _, entry := range list.Elements() {
-		begin, find := entry.field("begin_search").field("spec"), entry.field("find_keys").field("spec")
-		number := func(r Reply, name string) int { return int(r.field(name).Int()) }
+		begin := entry.Field("begin_search").Field("spec")
+		find := entry.Field("find_keys").Field("spec")
+		number := func(r resp.Reply, name string) int { return int(r.Field(name).Int()) }
 		spec := keySpec{
-			index: number(begin, "index") + number(begin, "startfrom"), keyword: string(begin.field("keyword").Text()),
+			index: number(begin, "index") + number(begin, "startfrom"), keyword: string(begin.Field("keyword").Text()),
 			last: number(find, "lastkey"), limit: number(find, "limit"), step: number(find, "keystep"),
-			counted: find.field("keynumidx") != nil, countAt: number(find, "keynumidx"), first: number(find, "firstkey"),
+			counted: find.Field("keynumidx") != nil, countAt: number(find, "keynumidx"), first: number(find, "firstkey"),
 		}
-		if spec.index <= 0 || spec.step <= 0 || entry.field("flags").has("incomplete") {
+		if spec.index <= 0 || spec.step <= 0 || entry.Field("flags").Has("incomplete") {
 			return nil
 		}
 		specs = append(specs, spec)
@@ -164,7 +166,8 @@ func (s *keySpec) appendKeys(keys, args [][]byte) [][]byte {
 		if at < 0 {
 			return keys
 		}
-		if first += at + 1; slices.ContainsFunc(args[first:], isKeyword) {
+		first += at + 1
+		if slices.ContainsFunc(args[first:], isKeyword) {
 			return append(keys, args[first:]...)
 		}
 	}

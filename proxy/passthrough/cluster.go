@@ -33,9 +33,11 @@ func (u *Upstream) scatter(linkTo func(string) (*Link, error), t Target, b *Batc
 		}
 		return
 	}
-	plans, parts := make([]plan, b.Len()), make([]*part, 0, b.Len())
+	plans := make([]plan, b.Len())
+	parts := make([]*part, 0, b.Len())
 	for i, c := range b.calls {
-		if plans[i] = u.plan(c, masters); plans[i].err == nil {
+		plans[i] = u.plan(c, masters)
+		if plans[i].err == nil {
 			for j := range plans[i].parts {
 				parts = append(parts, &plans[i].parts[j])
 			}
@@ -63,16 +65,19 @@ func (d *dispatch) run(pending []*part) {
 // choose returns the parts that can go now. One without keys, such as PUBLISH or
 // DBSIZE, bears on all keys, and so never shares a wave with one that has some.
 func (d *dispatch) choose(pending []*part) []*part {
-	layout, wave := d.layout.Load(), make([]*part, 0, len(pending))
+	layout := d.layout.Load()
+	wave := make([]*part, 0, len(pending))
 	latest := map[int]*part{} // for each slot; nil once a part is held back
 	for _, p := range pending {
 		if (p.slot == noSlot) != (pending[0].slot == noSlot) {
 			break
 		}
-		if p.to, p.err = p.destination(layout); p.err == nil {
+		p.to, p.err = p.destination(layout)
+		if p.err == nil {
 			p.err = d.failed[p.to]
 		}
-		if p.done = p.err != nil; p.done {
+		p.done = p.err != nil
+		if p.done {
 			continue
 		}
 		if p.slot != noSlot {
@@ -90,17 +95,20 @@ func (d *dispatch) choose(pending []*part) []*part {
 func (d *dispatch) send(wave []*part) {
 	batches, before := map[string]*Batch{}, d.size
 	for _, p := range wave {
-		if p.sent = batches[p.to]; p.sent == nil {
+		p.sent = batches[p.to]
+		if p.sent == nil {
 			p.sent = &Batch{size: before}
 			batches[p.to] = p.sent
 		}
 		if p.asking {
 			p.sent.encode(asking)
 		}
-		if p.first = p.sent.count; p.transaction == nil {
+		p.first = p.sent.count
+		if p.transaction == nil {
 			p.sent.encode(p.args)
 		} else {
-			p.sent.commands, p.sent.count = append(p.sent.commands, p.transaction.commands...), p.first+p.transaction.count
+			p.sent.commands = append(p.sent.commands, p.transaction.commands...)
+			p.sent.count = p.first + p.transaction.count
 		}
 	}
 	var started []*Batch
@@ -115,7 +123,8 @@ func (d *dispatch) send(wave []*part) {
 		<-b.done
 	}
 	for addr, b := range batches {
-		if d.size += b.size - before; b.err != nil {
+		d.size += b.size - before
+		if b.err != nil {
 			d.failed[addr] = fmt.Errorf("%w: %s has just failed", ErrNotSent, addr)
 			d.doubt()
 		}
@@ -128,7 +137,8 @@ func (d *dispatch) send(wave []*part) {
 func (d *dispatch) review(wave []*part) {
 	bounced, most := map[string][]*part{}, 0
 	for _, p := range wave {
-		if p.done = !d.bounced(&p.trip, p.to, p.verdict()); !p.done {
+		p.done = !d.bounced(&p.trip, p.to, p.verdict())
+		if !p.done {
 			most = max(most, p.bounces)
 		}
 		for _, key := range p.keys {

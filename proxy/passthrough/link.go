@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/throughline/throughline/proxy/resp"
 )
 
 const (
@@ -22,8 +24,8 @@ var errUnasked = errors.New("it sent a reply to no command")
 // A Listener hears what a RESP3 link receives unasked. Its functions run on the
 // link's goroutine, in order with the replies, and must not block.
 type Listener struct {
-	Push func(Reply) // may keep the reply
-	Lost func()      // not called for Close
+	Push func(resp.Reply) // may keep the reply
+	Lost func()           // not called for Close
 }
 
 // A Link is one pipelined connection to Redis. One goroutine writes all the
@@ -53,7 +55,8 @@ type Link struct {
 
 // open starts the link, which is lost when ctx ends.
 func (l *Link) open(ctx context.Context) {
-	l.wake, l.ended = make(chan struct{}, 1), make(chan struct{})
+	l.wake = make(chan struct{}, 1)
+	l.ended = make(chan struct{})
 	forget := context.AfterFunc(ctx, func() { _ = l.socket.Close() })
 	go l.write()
 	go func() {
@@ -83,7 +86,8 @@ func (l *Link) Do(t Target, b *Batch) {
 // start reports whether b is on its way, so that b.done must be awaited.
 func (l *Link) start(t Target, b *Batch) bool {
 	if t != l.target {
-		if b.err = l.enter(t); b.err != nil {
+		b.err = l.enter(t)
+		if b.err != nil {
 			return false
 		}
 	}
@@ -94,7 +98,7 @@ func (l *Link) start(t Target, b *Batch) bool {
 
 // subscribe runs a command that Redis confirms with pushes, and returns after
 // the Listener has heard them all. The reply is Redis's error, or nil.
-func (l *Link) subscribe(args [][]byte) (Reply, error) {
+func (l *Link) subscribe(args [][]byte) (resp.Reply, error) {
 	b := Batch{untilPong: true}
 	b.Add(args)
 	b.AddWords("PING")
@@ -120,7 +124,8 @@ func (l *Link) Block(b *Batch, patience time.Duration, watch, wake func()) {
 		wake()
 	}
 	l.send(b)
-	if watch(); answered.Load() {
+	watch()
+	if answered.Load() {
 		<-b.done
 		return
 	}
@@ -136,7 +141,8 @@ func (l *Link) Block(b *Batch, patience time.Duration, watch, wake func()) {
 func (l *Link) hangUp() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.hungUp = true; l.cause == nil && l.waiting == 0 {
+	l.hungUp = true
+	if l.cause == nil && l.waiting == 0 {
 		l.wake <- struct{}{}
 	}
 }
@@ -151,11 +157,13 @@ func (l *Link) send(b *Batch) {
 		b.finish(fmt.Errorf("%w: the connection was lost: %w", ErrNotSent, l.cause))
 		return
 	}
-	l.unsent, l.queue = append(l.unsent, b.commands...), append(l.queue, b)
+	l.unsent = append(l.unsent, b.commands...)
+	l.queue = append(l.queue, b)
 	if len(l.queue)-l.head == 1 {
 		l.setDeadline()
 	}
-	if l.waiting++; l.waiting == 1 {
+	l.waiting++
+	if l.waiting == 1 {
 		l.wake <- struct{}{}
 	}
 }
@@ -175,7 +183,8 @@ func (l *Link) write() {
 	for range l.wake {
 		runtime.Gosched() // clients that are ready to run join this write
 		l.mu.Lock()
-		buf, l.unsent, l.waiting = l.unsent, buf, 0
+		buf, l.unsent = l.unsent, buf
+		l.waiting = 0
 		hungUp := l.hungUp
 		l.mu.Unlock()
 		if _, err := l.socket.Write(buf); err != nil {
@@ -188,7 +197,7 @@ func (l *Link) write() {
 }
 
 func (l *Link) read() error {
-	in := newFrameReader(l.socket)
+	in := resp.NewReplyReader(l.socket)
 	var b *Batch
 	for {
 		kind, err := in.Peek(1)
@@ -196,7 +205,7 @@ func (l *Link) read() error {
 			return err
 		}
 		if kind[0] == '>' && l.listener.Push != nil {
-			_, push, err := in.next(nil, l.options.Replies)
+			_, push, err := in.Next(nil, l.options.Replies)
 			if err != nil {
 				return err
 			} else if push == nil {
@@ -206,14 +215,16 @@ func (l *Link) read() error {
 			continue
 		}
 		if b == nil {
-			if b = l.oldest(); b == nil {
+			b = l.oldest()
+			if b == nil {
 				return errUnasked
 			}
 		}
 		if last, err := b.receive(in, l.options.Replies); err != nil {
 			return err
 		} else if last {
-			if l.advance(); l.screen != nil {
+			l.advance()
+			if l.screen != nil {
 				l.screen(b)
 			}
 			b.finish(nil)
@@ -235,10 +246,12 @@ func (l *Link) advance() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.queue[l.head] = nil
-	if l.head++; 2*l.head >= len(l.queue) {
+	l.head++
+	if 2*l.head >= len(l.queue) {
 		n := copy(l.queue, l.queue[l.head:])
 		clear(l.queue[n:])
-		l.queue, l.head = l.queue[:n], 0
+		l.queue = l.queue[:n]
+		l.head = 0
 	}
 	l.setDeadline()
 }
@@ -249,7 +262,10 @@ func (l *Link) fail(cause error) {
 	l.lost.Store(true)
 	queue := l.queue[l.head:]
 	sent := len(queue) - l.waiting
-	l.cause, l.queue, l.head, l.unsent = cause, nil, 0, nil
+	l.cause = cause
+	l.queue = nil
+	l.head = 0
+	l.unsent = nil
 	close(l.wake)
 	l.mu.Unlock()
 	_ = l.socket.Close()

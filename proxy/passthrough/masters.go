@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/backend/topology"
+	"github.com/throughline/throughline/proxy/resp"
 )
 
 // This file follows the masters of a Sentinel or Cluster deployment.
@@ -77,7 +79,7 @@ func (u *Upstream) follow() {
 	if u.Clustered() {
 		poll = clusterPoll
 	}
-	for confirmed := time.Now(); u.sleep(pollGap); {
+	for confirmed := time.Now(); clock.System.Sleep(u.closing, pollGap); {
 		doubted := false
 		select {
 		case <-u.closing.Done():
@@ -91,16 +93,6 @@ func (u *Upstream) follow() {
 			u.adopt(layout)
 			confirmed = time.Now()
 		}
-	}
-}
-
-// sleep reports false if the Upstream closes first.
-func (u *Upstream) sleep(d time.Duration) bool {
-	select {
-	case <-u.closing.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 
@@ -178,7 +170,7 @@ var unfit = []string{
 func (u *Upstream) screen(b *Batch) {
 	for i, reply := range b.replies {
 		if reply.IsError() && slices.ContainsFunc(unfit, func(text string) bool { return strings.HasPrefix(string(reply), text) }) {
-			b.replies[i] = append(Reply("-TRYAGAIN the command did not run; Redis says "), reply[1:]...)
+			b.replies[i] = append(resp.Reply("-TRYAGAIN the command did not run; Redis says "), reply[1:]...)
 			u.doubt()
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/throughline/throughline/backend/topology"
+	"github.com/throughline/throughline/proxy/resp"
 )
 
 // This file divides commands into parts, each for one master of a cluster.
@@ -120,7 +121,8 @@ func (u *Upstream) describe(c call) (name string, keys [][]byte, err error) {
 	if cmd == nil {
 		return c.name, nil, err
 	}
-	if name = c.name; name == "" {
+	name = c.name
+	if name == "" {
 		name = cmd.Name
 	}
 	if name == "spublish" {
@@ -151,7 +153,7 @@ func (p *part) mayFollow(last *part) bool {
 }
 
 // reply returns the reply to the part's i'th command.
-func (p *part) reply(i int) (Reply, error) {
+func (p *part) reply(i int) (resp.Reply, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
@@ -159,7 +161,7 @@ func (p *part) reply(i int) (Reply, error) {
 }
 
 // verdict returns the part's reply, or why its transaction did not run.
-func (p *part) verdict() Reply {
+func (p *part) verdict() resp.Reply {
 	if p.transaction == nil {
 		reply, _ := p.reply(0)
 		return reply
@@ -168,14 +170,14 @@ func (p *part) verdict() Reply {
 }
 
 // result merges the replies. It is ErrNotSent only if no part has run.
-func (p *plan) result() (Reply, error) {
+func (p *plan) result() (resp.Reply, error) {
 	if p.err != nil {
 		return nil, p.err
 	} else if p.merge == nil {
 		return p.parts[0].reply(0)
 	}
-	var replies []Reply
-	var refusal Reply
+	var replies []resp.Reply
+	var refusal resp.Reply
 	var failure error
 	for i := range p.parts {
 		switch reply, err := p.parts[i].reply(0); {

@@ -8,9 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/tidwall/redcon"
-
 	"github.com/throughline/throughline/backend/topology"
+	"github.com/throughline/throughline/proxy/resp"
 )
 
 // A Subscriber holds one client's subscriptions, on RESP3 links of its own. One
@@ -44,7 +43,7 @@ func (u *Upstream) NewSubscriber(listener Listener) (*Subscriber, error) {
 func (s *Subscriber) dial(addr string) (*Link, error) {
 	hear := s.listener.Push
 	if isMain := s.main == nil; s.upstream.Clustered() {
-		hear = func(push Reply) { s.hear(push, isMain) }
+		hear = func(push resp.Reply) { s.hear(push, isMain) }
 	}
 	return s.upstream.Dial(addr, Target{DB: s.upstream.Home(), RESP3: true}, Listener{Push: hear, Lost: s.lose})
 }
@@ -83,7 +82,7 @@ func (s *Subscriber) Close() {
 
 // Change runs one of the six commands that subscribe and unsubscribe, and returns
 // after the Listener has heard the confirmations. The reply is Redis's error, or nil.
-func (s *Subscriber) Change(name string, args [][]byte) (Reply, error) {
+func (s *Subscriber) Change(name string, args [][]byte) (resp.Reply, error) {
 	switch {
 	case !s.upstream.Clustered():
 	case name == "ssubscribe":
@@ -107,7 +106,7 @@ func isNotification(channel []byte) bool {
 }
 
 // changeOthers repeats on the other masters what concerns notifications.
-func (s *Subscriber) changeOthers(name string, args [][]byte) (Reply, error) {
+func (s *Subscriber) changeOthers(name string, args [][]byte) (resp.Reply, error) {
 	if !strings.HasSuffix(name, "unsubscribe") {
 		names := slices.DeleteFunc(slices.Clone(args[1:]), func(name []byte) bool { return !wantsNotifications(name) })
 		if len(names) == 0 {
@@ -135,10 +134,10 @@ func (s *Subscriber) changeOthers(name string, args [][]byte) (Reply, error) {
 	return nil, nil
 }
 
-func (s *Subscriber) joinShards(channels [][]byte) (Reply, error) {
+func (s *Subscriber) joinShards(channels [][]byte) (resp.Reply, error) {
 	for _, channel := range channels {
 		var l *Link
-		refusal, err := s.upstream.chase(&trip{slot: topology.Slot(channel)}, func(addr string) (_ Reply, err error) {
+		refusal, err := s.upstream.chase(&trip{slot: topology.Slot(channel)}, func(addr string) (_ resp.Reply, err error) {
 			if l, err = s.linkTo(addr); err != nil {
 				return nil, err
 			}
@@ -183,11 +182,11 @@ func (s *Subscriber) leaveShards(channels [][]byte) error {
 
 // confirm counts the shard channels of all masters.
 func (s *Subscriber) confirm(kind string, channel []byte) {
-	s.listener.Push(aggregate('>', redcon.AppendBulkString(nil, kind), redcon.AppendBulk(nil, channel), redcon.AppendInt(nil, int64(len(s.shards)))))
+	s.listener.Push(resp.PushOf(kind, resp.BulkOf(string(channel)), resp.IntOf(int64(len(s.shards)))))
 }
 
 // hear makes the pushes of several masters look like those of one server.
-func (s *Subscriber) hear(push Reply, isMain bool) {
+func (s *Subscriber) hear(push resp.Reply, isMain bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	parts := push.Elements()

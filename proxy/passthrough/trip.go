@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/backend/topology"
+	"github.com/throughline/throughline/proxy/resp"
 )
 
 const (
@@ -45,7 +47,7 @@ func (t *trip) destination(layout *topology.Layout) (string, error) {
 
 // bounced reports whether the server at from has turned the command away, and
 // then aims t at the next.
-func (u *Upstream) bounced(t *trip, from string, reply Reply) bool {
+func (u *Upstream) bounced(t *trip, from string, reply resp.Reply) bool {
 	if t.slot == noSlot || !reply.IsError() {
 		return false
 	}
@@ -104,11 +106,11 @@ func (p *patience) wait(u *Upstream, bounces int) bool {
 	}
 	pause := min(time.Duration(bounces)*time.Millisecond, maxPause)
 	*p += patience(pause)
-	return time.Duration(*p) <= u.options.Timeout && u.sleep(pause)
+	return time.Duration(*p) <= u.options.Timeout && clock.System.Sleep(u.closing, pause)
 }
 
 // chase makes attempts until one is not turned away.
-func (u *Upstream) chase(t *trip, attempt func(addr string) (Reply, error)) (Reply, error) {
+func (u *Upstream) chase(t *trip, attempt func(addr string) (resp.Reply, error)) (resp.Reply, error) {
 	for waited := patience(0); waited.wait(u, t.bounces); {
 		layout, err := u.current()
 		if err != nil {

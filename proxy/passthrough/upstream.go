@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/throughline/throughline/backend/topology"
+	"github.com/throughline/throughline/proxy/resp"
 )
 
 const (
@@ -95,7 +96,8 @@ func New(url string, o Options) *Upstream {
 	if u.redis, err = topology.Parse(url); err != nil {
 		u.badURL = fmt.Errorf("%w: the redis setting is wrong: %w", ErrNotSent, err)
 	} else {
-		u.kind, u.home = u.redis.Kind, int64(u.redis.Node("").DB)
+		u.kind = u.redis.Kind
+		u.home = int64(u.redis.Node("").DB)
 	}
 	return u
 }
@@ -105,7 +107,8 @@ func (u *Upstream) Home() int64 { return u.home }
 
 // Close cuts every link.
 func (u *Upstream) Close() {
-	if u.stop(); u.redis != nil {
+	u.stop()
+	if u.redis != nil {
 		u.redis.Close()
 	}
 }
@@ -187,7 +190,8 @@ func (u *Upstream) borrow(addr string, t Target) (*Link, error) {
 func (u *Upstream) release(l *Link) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.idle = append(u.idle, l); len(u.idle) > maxIdle {
+	u.idle = append(u.idle, l)
+	if len(u.idle) > maxIdle {
 		u.idle[0].Close()
 		u.idle = slices.Delete(u.idle, 0, 1)
 	}
@@ -200,7 +204,7 @@ func (u *Upstream) Dial(addr string, t Target, listener Listener) (*Link, error)
 }
 
 // inquire runs a command of the proxy's own, whose reply may be over the limit on clients'.
-func (u *Upstream) inquire(addr string, words ...string) (Reply, error) {
+func (u *Upstream) inquire(addr string, words ...string) (resp.Reply, error) {
 	l, err := u.dial(addr, Target{DB: u.home}, Listener{}, Options{Timeout: u.options.Timeout, Replies: 64 << 20})
 	if err != nil {
 		return nil, err
@@ -231,7 +235,8 @@ func (u *Upstream) dial(addr string, t Target, listener Listener, o Options) (*L
 	} else if password != "" {
 		greeting = append(greeting, []string{"AUTH", password})
 	}
-	if err = l.enter(t, greeting...); err == nil && l.replica && u.kind == topology.Sentinel {
+	err = l.enter(t, greeting...)
+	if err == nil && l.replica && u.kind == topology.Sentinel {
 		u.doubt()
 		err = errDeposed
 	}
@@ -266,7 +271,8 @@ func (l *Link) enter(t Target, commands ...[]string) error {
 			return err
 		}
 		if command[0] == "HELLO" {
-			l.target.RESP3, l.replica = t.RESP3, string(reply.field("role").Text()) == "replica"
+			l.target.RESP3 = t.RESP3
+			l.replica = string(reply.Field("role").Text()) == "replica"
 		}
 	}
 	l.target = t
@@ -275,7 +281,7 @@ func (l *Link) enter(t Target, commands ...[]string) error {
 
 // Ask runs a command that prepares the link. Any failure, an error reply
 // included, is ErrNotSent: the commands that it prepares for must not go.
-func (l *Link) Ask(words ...string) (Reply, error) {
+func (l *Link) Ask(words ...string) (resp.Reply, error) {
 	var b Batch
 	b.AddWords(words...)
 	l.Do(l.target, &b)
@@ -291,4 +297,17 @@ func (l *Link) Ask(words ...string) (Reply, error) {
 		return nil, fmt.Errorf("%w: it answers %s with %s", ErrNotSent, words[0], reply.Text())
 	}
 	return reply, nil
+}
+
+// ClientError gives a failure of Redis the code that tells whether anything was written.
+func ClientError(err error, writes bool) error {
+	switch refusal, refused := errors.AsType[Refusal](err); {
+	case refused:
+		return resp.Error(refusal)
+	case writes && !errors.Is(err, ErrNotSent):
+		return resp.Error("UNKNOWN " + err.Error())
+	case errors.Is(err, ErrTooBig):
+		return resp.Error("ERR " + err.Error())
+	}
+	return resp.Error("TRYAGAIN " + err.Error())
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+
+	"github.com/throughline/throughline/proxy/resp"
 )
 
 // ErrWatchLost marks a transaction that did not run, since its watches no longer hold.
@@ -23,7 +25,7 @@ type Watch struct {
 func (u *Upstream) NewWatch() *Watch { return &Watch{upstream: u, trip: trip{slot: noSlot}} }
 
 // Add runs a WATCH command.
-func (w *Watch) Add(t Target, args [][]byte) (Reply, error) {
+func (w *Watch) Add(t Target, args [][]byte) (resp.Reply, error) {
 	u := w.upstream
 	if u.Clustered() {
 		slot, err := slotOf(slices.Concat(w.keys[:min(len(w.keys), 1)], args[1:]))
@@ -38,12 +40,13 @@ func (w *Watch) Add(t Target, args [][]byte) (Reply, error) {
 	var b Batch
 	b.Add(args)
 	if w.link != nil {
-		if w.run(t, &b); w.moved {
-			return Reply("+OK\r\n"), nil // as if a key had changed just after
+		w.run(t, &b)
+		if w.moved {
+			return resp.Reply("+OK\r\n"), nil // as if a key had changed just after
 		}
 		return b.Reply(0)
 	}
-	return u.chase(&w.trip, func(addr string) (_ Reply, err error) {
+	return u.chase(&w.trip, func(addr string) (_ resp.Reply, err error) {
 		w.End(false) // an attempt that was turned away has watched nothing
 		if w.link, err = u.borrow(addr, t); err != nil {
 			return nil, err
@@ -58,7 +61,8 @@ func (w *Watch) Add(t Target, args [][]byte) (Reply, error) {
 
 // run stays on the link that has the watches, whatever it answers.
 func (w *Watch) run(t Target, b *Batch) {
-	if b.err = w.trip.announce(w.link); b.err == nil {
+	b.err = w.trip.announce(w.link)
+	if b.err == nil {
 		w.link.Do(t, b)
 		w.moved = w.moved || w.upstream.bounced(new(w.trip), w.link.addr, b.objection(0, b.Len()))
 	}
@@ -75,11 +79,13 @@ func (w *Watch) Exec(t Target, b *Batch) {
 	}
 	b.AddWords("EXEC")
 	if w.keys != nil {
-		if _, b.err = w.upstream.planTransaction(b); b.err != nil {
+		_, b.err = w.upstream.planTransaction(b)
+		if b.err != nil {
 			return
 		}
 	}
-	if w.run(t, b); w.moved {
+	w.run(t, b)
+	if w.moved {
 		b.rewind()
 		b.fail(ErrWatchLost)
 	}

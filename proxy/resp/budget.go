@@ -52,7 +52,8 @@ func (s *Share) Hold(bytes int) error {
 		return nil
 	}
 	if size, held := int64(bytes), s.held.Load(); size != held {
-		if s.budget.resize(s, size); size > held {
+		s.budget.resize(s, size)
+		if size > held {
 			s.budget.collect()
 		}
 	}
@@ -90,7 +91,8 @@ func (b *Budget) Tab() *Tab { return &Tab{budget: b} }
 
 // grow reports whether the Tab may hold that many bytes more.
 func (t *Tab) grow(bytes int) bool {
-	b, more := t.budget, int64(bytes)
+	b := t.budget
+	more := int64(bytes)
 	defer b.collect()
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -174,4 +176,12 @@ func (b *Budget) set(s *Share, size int64) {
 	} else {
 		b.holders[s] = struct{}{}
 	}
+}
+
+// Emptied returns s ready for reuse, or nil if it has grown past keep elements.
+func Emptied[T any](s []T, keep int) []T {
+	if cap(s) > keep {
+		return nil
+	}
+	return s[:0]
 }

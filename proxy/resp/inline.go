@@ -30,10 +30,12 @@ func (r *Reader) inline(in []byte) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		if words++; words > r.limits.Arguments {
+		words++
+		if words > r.limits.Arguments {
 			return 0, protocolError("too many words in inline request; see limits.arguments")
 		}
-		r.args, line = append(r.args, word), rest
+		r.args = append(r.args, word)
+		line = rest
 	}
 	return end + 1, nil
 }
@@ -50,7 +52,8 @@ func cutWord(line []byte) (word, rest []byte, err error) {
 		case quote == 0 && isSpace(b):
 			return word, line, nil
 		case quote == 0 && (b == '"' || b == '\''):
-			quote, line = b, line[1:]
+			quote = b
+			line = line[1:]
 			continue
 		case quote != 0 && b == quote:
 			if len(line) > 1 && !isSpace(line[1]) {
@@ -60,7 +63,8 @@ func cutWord(line []byte) (word, rest []byte, err error) {
 		case b == '\\' && len(line) > 1 && (quote == '"' || quote == '\'' && line[1] == quote):
 			b, size = unescape(line)
 		}
-		word, line = append(word, b), line[size:]
+		word = append(word, b)
+		line = line[size:]
 	}
 	if quote != 0 {
 		return nil, nil, errQuotes

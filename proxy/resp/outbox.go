@@ -66,12 +66,14 @@ func Cut(conn net.Conn) {
 func (o *Outbox) Send(b []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if b = o.sendAtOnce(b); !o.admit(len(b), len(b)) {
+	b = o.sendAtOnce(b)
+	if !o.admit(len(b), len(b)) {
 		return
 	}
 	if n := len(o.queue); n > 0 && len(o.queue[n-1].data)+len(b) <= chunkSize {
 		last := &o.queue[n-1]
-		last.data, last.frees = append(last.data, b...), last.frees+len(b)
+		last.data = append(last.data, b...)
+		last.frees = last.frees + len(b)
 		return
 	}
 	for data := range slices.Chunk(b, chunkSize) {
@@ -90,9 +92,11 @@ func (o *Outbox) Take(w *Writer) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	b, size := o.sendAtOnce(w.Buf), cap(w.Buf)
+	b := o.sendAtOnce(w.Buf)
+	size := cap(w.Buf)
 	w.Buf = nil
-	if w.Release(); !o.admit(len(b), size) {
+	w.Release()
+	if !o.admit(len(b), size) {
 		return
 	}
 	for data := range slices.Chunk(b, chunkSize) {
@@ -114,13 +118,15 @@ func (o *Outbox) admit(n, size int) bool {
 	if o.err != nil || n == 0 {
 		return false
 	}
-	if o.err = o.share.Hold(o.held + size); o.err != nil {
+	o.err = o.share.Hold(o.held + size)
+	if o.err != nil {
 		return false
 	}
 	if o.unsent == 0 {
 		go o.drain()
 	}
-	o.unsent, o.held = o.unsent+n, o.held+size
+	o.unsent = o.unsent + n
+	o.held = o.held + size
 	return true
 }
 
@@ -148,13 +154,17 @@ func (o *Outbox) drain() {
 	defer o.mu.Unlock()
 	for o.unsent > 0 {
 		next := o.queue[0]
-		o.queue[0], o.queue = chunk{}, o.queue[1:]
+		o.queue[0] = chunk{}
+		o.queue = o.queue[1:]
 		o.mu.Unlock()
 		err := o.write(next.data)
 		o.mu.Lock()
-		o.unsent, o.held = o.unsent-len(next.data), o.held-next.frees
+		o.unsent = o.unsent - len(next.data)
+		o.held = o.held - next.frees
 		if err != nil {
-			o.err, o.unsent, o.held = err, 0, 0
+			o.err = err
+			o.unsent = 0
+			o.held = 0
 			Cut(o.conn) // wakes the connection's reader
 		}
 		_ = o.share.Hold(o.held) // if it is revoked, the next write fails

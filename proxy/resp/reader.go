@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"strings"
 
 	"github.com/throughline/throughline/schema"
 )
@@ -59,7 +60,8 @@ func (r *Reader) Charge(share *Share) { r.share = share }
 // Fill reads once from src, and ends the life of the commands returned so far.
 // Call it when Next has no more.
 func (r *Reader) Fill(src io.Reader) error {
-	if r.makeRoom(); r.err != nil {
+	r.makeRoom()
+	if r.err != nil {
 		return nil
 	}
 	n, err := src.Read(r.buf[len(r.buf):cap(r.buf)])
@@ -73,8 +75,11 @@ func (r *Reader) Fill(src io.Reader) error {
 // afford reports whether the buffer may have this size. If not it drops the
 // input, and Next tells why.
 func (r *Reader) afford(size int) bool {
-	if r.err = r.share.Hold(max(size-2*minBuffer, 0)); r.err != nil {
-		r.buf, r.args, r.start = nil, nil, 0
+	r.err = r.share.Hold(max(size-2*minBuffer, 0))
+	if r.err != nil {
+		r.buf = nil
+		r.args = nil
+		r.start = 0
 	}
 	return r.err == nil
 }
@@ -82,7 +87,8 @@ func (r *Reader) afford(size int) bool {
 // makeRoom moves the unfinished command to the front of a buffer whose size
 // follows the bytes that have arrived, never a length that was announced.
 func (r *Reader) makeRoom() {
-	rest, size := r.buf[r.start:], cap(r.buf)
+	rest := r.buf[r.start:]
+	size := cap(r.buf)
 	switch {
 	case len(rest) == size:
 		size = min(2*size, max(r.limits.Request, r.limits.Inline)+keptBuffer)
@@ -95,11 +101,13 @@ func (r *Reader) makeRoom() {
 		return
 	}
 	if size != cap(r.buf) {
-		r.buf, r.args = append(make([]byte, 0, size), rest...), nil
+		r.buf = append(make([]byte, 0, size), rest...)
+		r.args = nil
 	} else if r.start > 0 {
 		r.buf = append(r.buf[:0], rest...)
 	}
-	r.start, r.args = 0, r.args[:0]
+	r.start = 0
+	r.args = r.args[:0]
 	if cap(r.args) > keptArgs {
 		r.args = nil
 	}
@@ -155,7 +163,8 @@ func (r *Reader) multibulk(in []byte) (int, error) {
 		case count > int64(r.limits.Arguments):
 			return 0, protocolError(fmt.Sprintf("invalid multibulk length: a command may have %d arguments; see limits.arguments", r.limits.Arguments))
 		}
-		pos, missing = size, int(max(count, 0))
+		pos = size
+		missing = int(max(count, 0))
 	}
 	for ; missing > 0; missing-- {
 		arg, size, err := r.bulk(in[pos:], r.limits.Request-pos)
@@ -241,4 +250,9 @@ func ParseInt[T string | []byte](text T) (int64, bool) {
 		return -int64(n), n <= -math.MinInt64
 	}
 	return int64(n), n <= math.MaxInt64
+}
+
+// Is reports whether arg is the given word, in any letter case.
+func Is(arg []byte, word string) bool {
+	return len(arg) == len(word) && strings.EqualFold(string(arg), word)
 }

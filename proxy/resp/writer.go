@@ -39,7 +39,9 @@ func (w *Writer) Err() error {
 
 // Truncate keeps the first n bytes, and gives back the room that the rest took.
 func (w *Writer) Truncate(n int) {
-	if w.Buf, w.refused = w.Buf[:n], false; w.charged > 0 && n <= w.free {
+	w.Buf = w.Buf[:n]
+	w.refused = false
+	if w.charged > 0 && n <= w.free {
 		w.tab.budget.dropped.Add(int64(w.charged))
 		w.Buf = bytes.Clone(w.Buf)
 		w.Release()
@@ -65,8 +67,10 @@ func (w *Writer) grow(n int) bool {
 		return true
 	}
 	size := max(need, min(cap(w.Buf)/2*3, int(w.tab.budget.limit)))
-	if w.refused = w.refused || !w.tab.grow(size-w.charged); !w.refused {
-		w.Buf, w.charged = append(make([]byte, 0, size), w.Buf...), size
+	w.refused = w.refused || !w.tab.grow(size-w.charged)
+	if !w.refused {
+		w.Buf = append(make([]byte, 0, size), w.Buf...)
+		w.charged = size
 	}
 	return !w.refused
 }

@@ -1,0 +1,39 @@
+package command
+
+func cacheEvict(c *Call) error { return c.Done(c.Store.Evict(c.Keys)) }
+
+func cacheFlush(c *Call) error {
+	if len(c.Args) > 3 {
+		return arityError(c.Command)
+	}
+	var table string
+	if len(c.Args) == 3 {
+		table = string(c.Args[2])
+	}
+	return c.Done(c.Store.Flush(table))
+}
+
+func cacheSync(c *Call) error { return c.Done(c.Store.Sync()) }
+
+func cachePreload(c *Call) error {
+	count, err := c.Store.Preload(c.Life, string(c.Args[2]))
+	if err != nil && c.Life.Err() != nil {
+		return errInterrupted
+	}
+	c.Int(int64(count))
+	return err
+}
+
+func cacheExplain(c *Call) error {
+	key := c.Keys[0]
+	if key.Err != nil {
+		return key.Err
+	}
+	e := c.Store.Explain(key)
+	c.Map(7)
+	c.Strings("mapping", key.Mapping.Pattern, "table", key.Mapping.Table.ID(), "sql", e.SQL, "tier", e.Tier, "age_ms")
+	c.Int(e.Age.Milliseconds())
+	c.Strings("vouched_by", string(e.Voucher), "max_staleness_ms")
+	c.Int(e.Bound.Milliseconds())
+	return nil
+}

@@ -1,0 +1,134 @@
+package proxy
+
+import (
+	"slices"
+	"time"
+
+	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/proxy/command"
+	"github.com/throughline/throughline/proxy/metrics"
+	"github.com/throughline/throughline/proxy/resp"
+	"github.com/throughline/throughline/schema"
+)
+
+// slowPerBatch bounds a batch's entries in the slow log, so that one pipeline does not push out all others.
+const slowPerBatch = 8
+
+// An executor runs one client's requests on the store of the moment, and keeps
+// the counts and the client's tracking in step with them.
+type executor struct {
+	*binding // nil between commands that arrive apart
+
+	transport *transport
+	client    *client
+	pushes    *pushes
+	relay     *relay
+
+	direct command.Call // reused, so that a call outside a transaction allocates nothing
+}
+
+func newExecutor(t *transport, cl *client, p *pushes, r *relay) *executor {
+	e := &executor{transport: t, client: cl, pushes: p, relay: r}
+	e.direct = command.Call{Writer: &t.out, User: cl.login}
+	if r.redis != nil {
+		e.direct.Redis = r
+	}
+	return e
+}
+
+// unbind lets a reload close the store.
+func (e *executor) unbind() {
+	if e.binding != nil {
+		e.inside.RUnlock()
+		e.binding = nil
+	}
+}
+
+// trim lets go of the last request, and of its store.
+func (e *executor) trim() {
+	e.direct.Request = command.Request{}
+	e.direct.Rows = nil
+	e.direct.Env = nil
+}
+
+// directCall returns a call that replies straight into the output. It lasts until the next.
+func (e *executor) directCall(req *request, results []backend.Result) *command.Call {
+	e.direct.Request = req.Request
+	e.direct.Rows = results
+	e.direct.Env = &e.Env
+	return &e.direct
+}
+
+// newCall returns a call that replies into w, and runs in tx unless that is nil.
+func (e *executor) newCall(req *request, w *resp.Writer, tx *backend.Tx) *command.Call {
+	return &command.Call{Request: req.Request, Writer: w, Env: &e.Env, User: e.direct.User, Redis: e.direct.Redis, Tx: tx}
+}
+
+// read fetches keys, which are those of the requests.
+func (e *executor) read(requests []request, keys []schema.Key) (results []backend.Result) {
+	if slices.ContainsFunc(requests, isTracked) {
+		results = e.pushes.tracker().Read(e.Store, keyNames(requests), keys)
+	} else {
+		results = e.Store.Read(keys)
+	}
+	e.tallies.CountRead(keys, results)
+	return results
+}
+
+// answerMixed runs a read that names keys of both kinds.
+func (e *executor) answerMixed(req request) {
+	t := transaction{executor: e, queue: []request{req}, watched: &watchlist{}}
+	if replies, err := t.run(); err != nil {
+		e.transport.fail(err)
+	} else {
+		e.transport.out.Buf = append(e.transport.out.Buf, replies[0]...)
+	}
+	e.transport.replied()
+}
+
+// muteWrites carries out tracking's NOLOOP. Call settle with the outcome of the requests.
+func (e *executor) muteWrites(requests []request) (settle func(written bool)) {
+	t := e.pushes.tracker()
+	if t == nil || !t.MutesOwnWrites() {
+		return func(bool) {}
+	}
+	return t.Mute(keyNames(filter(requests, (*request).alwaysChanges)))
+}
+
+// cannotTrack invalidates what requests read where nothing watches for the client.
+func (e *executor) cannotTrack(requests []request) {
+	t := e.pushes.tracker()
+	if t == nil {
+		return
+	}
+	for _, req := range requests {
+		if !req.tracked || req.writes {
+			continue
+		}
+		var names [][]byte
+		if req.Command == nil {
+			names, _ = e.relay.redis.AppendKeys(nil, req.remote, req.Args) // the router has found them before
+		} else {
+			names = slices.Collect(req.Command.KeysIn(req.Args))
+		}
+		if req.route == mixing {
+			names = append(names, req.plain[1:]...)
+		}
+		for _, name := range names {
+			t.Invalidate(string(name))
+		}
+	}
+}
+
+// timed records that requests, begun at start, have their answers.
+func (e *executor) timed(kind metrics.Kind, start backend.Moment, requests []request) {
+	took := time.Duration(backend.Now() - start)
+	e.Counters.Time(kind, took, len(requests))
+	log := &e.Counters.Slowlog
+	if took < log.Threshold {
+		return
+	}
+	for _, req := range requests[:min(len(requests), slowPerBatch)] {
+		log.Add(metrics.SlowCommand{Took: took, Words: req.slowWords(), Addr: e.transport.socket.RemoteAddr().String(), Client: e.client.name})
+	}
+}

@@ -1,0 +1,119 @@
+package metrics
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"os"
+	"runtime"
+	"runtime/metrics"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/throughline/throughline/proxy/resp"
+)
+
+// RedisVersion is the Redis whose replies are given. Clients choose features by it.
+const RedisVersion = "7.0.0"
+
+// plainMappings is how many mappings an INFO lists that was not asked for them.
+const plainMappings = 100
+
+var infoSections = []string{
+	"Server", "Clients", "Memory", "Persistence", "Stats", "Replication", "Errorstats", "Latencystats", "Cluster", "Throughline", "Mappings", "Keyspace",
+}
+
+func infoField[T any](name string, value T) string { return fmt.Sprint(name, ":", value) }
+
+// Info returns the text of INFO with the given arguments, for a client that came in at local.
+func (r *Reading) Info(sections [][]byte, local net.Addr) string {
+	asked := func(name string) bool {
+		return slices.ContainsFunc(sections, func(arg []byte) bool { return resp.Is(arg, name) })
+	}
+	plain := len(sections) == 0 || asked("default")
+	all := asked("all") || asked("everything")
+	var texts []string
+	for _, name := range infoSections {
+		if all || asked(name) || plain && (name != "Mappings" || len(r.Schema.Mappings) <= plainMappings) {
+			lines := slices.Concat([]string{"# " + name}, infoLines(name, r, local), figureLines(name, r))
+			texts = append(texts, strings.Join(lines, "\r\n")+"\r\n")
+		}
+	}
+	return strings.Join(texts, "\r\n")
+}
+
+// infoLines returns what clients expect of Redis, and the figures that have a form of their own.
+func infoLines(section string, r *Reading, local net.Addr) (lines []string) {
+	switch section {
+	case "Server":
+		_, port, _ := net.SplitHostPort(local.String())
+		return []string{
+			infoField("redis_version", RedisVersion),
+			infoField("throughline_version", r.Counters.Version),
+			"redis_mode:standalone",
+			infoField("os", runtime.GOOS),
+			infoField("arch_bits", strconv.IntSize),
+			infoField("process_id", os.Getpid()),
+			infoField("tcp_port", port),
+		}
+	case "Memory":
+		heap := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+		metrics.Read(heap)
+		return []string{infoField("used_memory", heap[0].Value.Uint64()), "maxmemory_policy:noeviction"}
+	case "Persistence":
+		return []string{"loading:0"}
+	case "Stats":
+		return []string{infoField("keyspace_hits", r.stats().LocalHits+r.stats().RedisHits), infoField("keyspace_misses", r.stats().Misses)}
+	case "Replication":
+		return []string{"role:master", "connected_slaves:0"}
+	case "Cluster":
+		return []string{"cluster_enabled:0"}
+	case "Throughline":
+		return []string{infoField("redis", r.stats().Redis)}
+	case "Errorstats":
+		for _, s := range errorsFigure.Read(r) {
+			if s.Value > 0 {
+				lines = append(lines, fmt.Sprintf("errorstat_%s:count=%.0f", s.Labels[0], s.Value))
+			}
+		}
+	case "Latencystats":
+		for _, s := range latencyFigure.Read(r) {
+			usec := func(q float64) float64 { return s.Latency.quantile(q).Seconds() * 1e6 }
+			lines = append(lines, fmt.Sprintf("latency_percentiles_usec_%s:p50=%.3f,p99=%.3f,p99.9=%.3f", s.Labels[0], usec(.5), usec(.99), usec(.999)))
+		}
+	case "Mappings":
+		for i, m := range r.Mappings() {
+			lines = append(lines, fmt.Sprintf("mapping_%d:key=%s,local=%d,redis=%d,database=%d,written=%d",
+				i, escapeInfo(m.Pattern, ",="), m.Local, m.Redis, m.Database, m.Written))
+		}
+	}
+	return lines
+}
+
+func figureLines(section string, r *Reading) (lines []string) {
+	for _, f := range Figures {
+		if f.section != section {
+			continue
+		}
+		for _, s := range f.Read(r) {
+			name := strings.Join(append([]string{cmp.Or(f.field, strings.TrimSuffix(f.Name, "_total"))}, s.Labels...), "_")
+			lines = append(lines, infoField(escapeInfo(name, ":"), strconv.FormatFloat(s.Value, 'f', -1, 64)))
+		}
+	}
+	return lines
+}
+
+// escapeInfo percent-encodes what a client's parser would split text at.
+func escapeInfo(text, separators string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if r == '%' || !unicode.IsPrint(r) || strings.ContainsRune(separators, r) {
+			fmt.Fprint(&b, strings.ReplaceAll(fmt.Sprintf(" % X", string(r)), " ", "%"))
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}

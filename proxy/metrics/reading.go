@@ -1,0 +1,41 @@
+package metrics
+
+import (
+	"sync"
+
+	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/schema"
+)
+
+// A Source is what a Reading looks at.
+type Source struct {
+	Counters *Counters
+	Limits   *schema.Limits
+	Store    *backend.Store
+	Schema   *schema.Schema
+	Tallies  Tallies
+
+	Reloads      int64 // that took effect
+	ReloadFailed bool  // the last one was refused
+}
+
+// A Reading is one look at a server. It gathers each part when that is first needed.
+type Reading struct {
+	Source
+	Health   func() backend.Health
+	Mappings func() []MappingStats
+	Tables   func() []backend.TableStaleness
+
+	stats func() backend.Stats
+}
+
+// NewReading returns one for Figure.Read and Info.
+func NewReading(s Source) *Reading {
+	return &Reading{
+		Source:   s,
+		Health:   sync.OnceValue(s.Store.Health),
+		Mappings: sync.OnceValue(func() []MappingStats { return s.Tallies.stats(s.Schema) }),
+		Tables:   sync.OnceValue(s.Store.Staleness),
+		stats:    sync.OnceValue(s.Store.Stats),
+	}
+}
