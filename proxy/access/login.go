@@ -2,7 +2,6 @@ package access
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -101,7 +100,8 @@ func (l *Login) Hides(key []byte) bool { return Reserved(key) || !l.MaySee(key) 
 // Permit returns NOAUTH or NOPERM unless the user may run the command, which is
 // named as in the command table. writes is whether it can change data.
 func (l *Login) Permit(name string, writes bool, keys [][]byte) error {
-	switch u := l.User(); {
+	u := l.User()
+	switch {
 	case u == anyone:
 		return nil
 	case u == nil:
@@ -115,8 +115,11 @@ func (l *Login) Permit(name string, writes bool, keys [][]byte) error {
 		return nil
 	case reachesAnyKey(name):
 		return BeyondKeys(name)
-	case slices.ContainsFunc(keys, func(key []byte) bool { return !MaySee(u, key) }):
-		return errNoKeyAccess
+	}
+	for _, key := range keys {
+		if !MaySee(u, key) {
+			return errNoKeyAccess
+		}
 	}
 	return nil
 }
