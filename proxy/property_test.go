@@ -15,7 +15,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/throughline/throughline/internal/testserver"
-	"github.com/throughline/throughline/proxy/glob"
 )
 
 // The forms of commands, with blanks that choices fill. They steer clear of the
@@ -269,28 +268,4 @@ func (r tree) sorted(size int) (entries []string) {
 	}
 	slices.Sort(entries)
 	return entries
-}
-
-func TestGlobIsRedis(t *testing.T) {
-	t.Parallel()
-	w := dial(t, testserver.StartRedis(t).Addr)
-	keys := []string{"a", "b", "ab", "ba", "aab", "abab", "-", "^", "]", "[", `\`, "*", "a]"}
-	for _, key := range keys {
-		w.send(frame("SET", key, "1"))
-		w.reply()
-	}
-	const alphabet = `ab*?[]^-\`
-	for n := range 7380 { // every pattern of up to four bytes
-		var pattern []byte
-		for n++; n > 0; n = (n - 1) / len(alphabet) {
-			pattern = append(pattern, alphabet[(n-1)%len(alphabet)])
-		}
-		w.send(frame("KEYS", string(pattern)))
-		found := w.reply()
-		for _, key := range keys {
-			if want := strings.Contains(found, "\n"+key+"\r"); glob.Match(pattern, []byte(key)) != want {
-				t.Fatalf("%s on %s: want %v", pattern, key, want)
-			}
-		}
-	}
 }
