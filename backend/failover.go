@@ -28,7 +28,7 @@ func (s *Store) followFailovers() {
 			select {
 			case <-s.closing.Done():
 				return
-			case <-primary.Reign.Done():
+			case <-primary.Term.Done():
 			case <-retry:
 			}
 		}
@@ -55,7 +55,7 @@ func (f *movingFeed) Follow(ctx context.Context, deliver func([]changes.Event) e
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(f.primary.Reign, cancel)()
+	defer context.AfterFunc(f.primary.Term, cancel)()
 	return (*f.feed.Load()).Follow(ctx, deliver)
 }
 

@@ -2,6 +2,7 @@ package schema
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 )
@@ -9,7 +10,34 @@ import (
 // Bind holds the file against a database's catalog. Its error lists every
 // mistake, one to a line, unless the catalog itself fails.
 func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
-	r := &report{filename: c.filename}
+	return c.bind(ctx, newReport(c.filename), catalog)
+}
+
+// BindSound is Bind for the mappings that have no mistake, and returns the mistakes of
+// the others. If the catalog stops answering, the Schema is empty.
+func (c *Config) BindSound(ctx context.Context, catalog Catalog) (*Schema, []Mistake) {
+	var mistakes []Mistake
+	rest := *c
+	for { // binding changes the tables, so each try starts over
+		r := newReport(c.filename)
+		s, err := rest.bind(ctx, r, catalog)
+		if err == nil {
+			return s, mistakes
+		}
+		if failure, ok := errors.AsType[*catalogError](err); ok {
+			r = newReport(c.filename) // the other mappings get another try
+			r.about(failure.entry).add(0, "%v", failure)
+		}
+		mistakes = append(mistakes, r.sorted()...)
+		sound := r.sound(rest.entries)
+		if _, err := catalog.Tables(ctx); err != nil || len(sound) == len(rest.entries) {
+			return &Schema{}, mistakes
+		}
+		rest.entries = sound
+	}
+}
+
+func (c *Config) bind(ctx context.Context, r *report, catalog Catalog) (*Schema, error) {
 	tables, err := r.describe(ctx, catalog, c.entries)
 	if err != nil {
 		return nil, err
@@ -29,9 +57,9 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 		entries[t] = append(entries[t], e)
 		var m *Mapping
 		if e.isCollection() {
-			m = r.bindCollection(e, t, tables)
+			m = r.about(e).bindCollection(e, t, tables)
 		} else {
-			m = r.bind(e, t)
+			m = r.about(e).bind(e, t)
 			t.Mappings = append(t.Mappings, m)
 		}
 		m.Number = len(s.Mappings)
@@ -50,7 +78,7 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 	for i, m := range s.Mappings {
 		if m.Collection != nil {
 			m.hideExpired()
-			r.checkResult(ctx, catalog, c.entries[i], m, tables)
+			r.about(c.entries[i]).checkResult(ctx, catalog, c.entries[i], m, tables)
 		}
 	}
 	if err := r.err(); err != nil {
@@ -64,6 +92,14 @@ func (c *Config) Bind(ctx context.Context, catalog Catalog) (*Schema, error) {
 	}
 	return s, nil
 }
+
+// A catalogError is a catalog's failure to describe what an entry needs.
+type catalogError struct {
+	error
+	entry *entry // nil if it is no one's fault
+}
+
+func (e *catalogError) Unwrap() error { return e.error }
 
 func appendNew(tables []*Table, t *Table) []*Table {
 	if t == nil || slices.Contains(tables, t) {
@@ -132,20 +168,20 @@ func (r *report) describe(ctx context.Context, catalog Catalog, entries []*entry
 			mayBeView := i > 0 || e.lines["table"] == 0
 			found, err := s.add(ctx, catalog, name.text, mayBeView)
 			if err != nil {
-				return nil, fmt.Errorf("%s:%d: describing table %q: %w", r.filename, name.line, name.text, err)
+				return nil, &catalogError{fmt.Errorf("%s:%d: describing table %q: %w", r.filename, name.line, name.text, err), e}
 			}
 			if found {
 				continue
 			}
 			names, err := catalog.Tables(ctx)
 			if err != nil {
-				return nil, fmt.Errorf("listing the tables: %w", err)
+				return nil, &catalogError{error: fmt.Errorf("listing the tables: %w", err)}
 			}
-			fix := suggest(name.text, names)
+			fix := Suggest(name.text, names)
 			if len(names) == 0 {
 				fix = "it has no tables at all, so check the database setting"
 			}
-			r.add(name.line, "the database has no table %q; %s", name.text, fix)
+			r.about(e).add(name.line, "the database has no table %q; %s", name.text, fix)
 		}
 	}
 	return s, s.traceQueries(ctx, catalog, entries)

@@ -55,14 +55,14 @@ func (m *Mapping) cannotClear() (why string) {
 func (r *report) column(t *Table, name word) *Column {
 	c := findColumn(t.Columns, name.text)
 	if c == nil {
-		r.add(name.line, "table %q has no column %q; %s", t.Name, name.text, suggest(name.text, columnNames(t.Columns)))
+		r.add(name.line, "table %q has no column %q; %s", t.Name, name.text, Suggest(name.text, columnNames(t.Columns)))
 	}
 	return c
 }
 
 func (r *report) hasPrimary(t *Table, line int) bool {
 	if t.Primary == nil {
-		r.add(line, "table %q has no primary key, nor a unique index of NOT NULL columns, to name its rows by; add one", t.Name)
+		r.addMissing(t, line, "table %q has no primary key, nor a unique index of NOT NULL columns, to name its rows by; add one", t.Name)
 	}
 	return t.Primary != nil
 }
@@ -84,7 +84,7 @@ func (r *report) index(e *entry, t *Table) *Index {
 		}
 		choices = append(choices, "{"+strings.Join(columnNames(x.Columns), "}:{")+"}")
 	}
-	r.add(e.lines["key"], "the placeholders of %q are not the primary key or a unique index of table %q; use %s; "+
+	r.addMissing(t, e.lines["key"], "the placeholders of %q are not the primary key or a unique index of table %q; use %s; "+
 		"or, for many rows per key, add list, set or sorted_set; or create a unique index on (%s)",
 		e.pattern.text, t.Name, strings.Join(choices, " or "), strings.Join(e.pattern.columns(), ", "))
 	return nil

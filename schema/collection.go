@@ -73,10 +73,12 @@ func (t *Table) Identifies(c *Column) bool {
 		slices.ContainsFunc(t.Groups, func(g *Group) bool { return findColumn(g.Columns, c.Name) != nil })
 }
 
-// TakeGroups gives a table that is fresh from the catalog the Groups of its bound
+// WithGroups returns a copy of a catalog's table that has the Groups of its bound
 // counterpart, if that is among tables.
-func (t *Table) TakeGroups(tables []*Table) {
+func (t *Table) WithGroups(tables []*Table) *Table {
+	grouped := *t
 	if i := slices.IndexFunc(tables, func(bound *Table) bool { return bound.ID() == t.ID() }); i >= 0 {
-		t.Groups = tables[i].Groups
+		grouped.Groups = tables[i].Groups
 	}
+	return &grouped
 }

@@ -188,7 +188,7 @@ func (r *report) checkResult(ctx context.Context, catalog Catalog, e *entry, m *
 		}
 		for _, name := range []word{e.member(), {e.Score, e.lines["score"]}} {
 			if name.text != "" && !slices.Contains(names, name.text) {
-				r.add(name.line, "the query has no result column %q; %s", name.text, suggest(name.text, names))
+				r.add(name.line, "the query has no result column %q; %s", name.text, Suggest(name.text, names))
 			}
 		}
 		if score := findColumn(columns, e.Score); e.Score != "" && score != nil && score.Type != "" && !canScore(score) {

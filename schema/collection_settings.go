@@ -209,7 +209,7 @@ func (r *report) checkDependency(e *entry, d *dependencyEntry) {
 	names := e.pattern.columns()
 	for _, p := range d.placeholders {
 		if !slices.Contains(names, p.text) {
-			r.add(p.line, "depends_on: %q has no placeholder {%s}; %s", e.pattern.text, p.text, suggest(p.text, names))
+			r.add(p.line, "depends_on: %q has no placeholder {%s}; %s", e.pattern.text, p.text, Suggest(p.text, names))
 		}
 	}
 	switch {

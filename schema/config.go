@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,7 +46,8 @@ type Config struct {
 
 	filename      string
 	entries       []*entry
-	statesChanges bool // Changes is written, and not the default
+	unsound       map[string]bool // the top-level settings that Salvage has left out
+	statesChanges bool            // Changes is written, and not the default
 }
 
 // Overrides replace the file's settings, and are spelled as in the file.
@@ -82,29 +84,47 @@ type rule struct {
 	word
 	name  string
 	apply func(*Policy)
+	of    *entry
 }
 
 // Parse reads a mapping file, taking ${VAR} from the environment. Its error
 // lists every mistake that it finds, one to a line.
 func Parse(filename string, data []byte, o Overrides) (*Config, error) {
-	r := &report{filename: filename}
+	c, err := Salvage(filename, data, o)
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Salvage is Parse, and beside the error returns the file without the settings and
+// mappings that have a mistake. That is for checking further, never for serving. It is
+// nil if the file holds no settings at all.
+func Salvage(filename string, data []byte, o Overrides) (*Config, error) {
+	r := newReport(filename)
 	root := r.document(data)
 	if root == nil {
 		return nil, r.err()
 	}
 	c := &Config{Listen: "127.0.0.1:6380", LocalCache: 256 * humanize.MByte, Limits: DefaultLimits(), Slowlog: DefaultSlowlog, filename: filename}
 	c.Changes, c.Audit.Rate, c.WriteBehind = ChangesOff, defaultAuditRate, DefaultWriteBehind
-	at := readSettings(r, root, fileSettings, c, o)
+	c.unsound = map[string]bool{}
+	at := readSettings(r, root, allOrNothing(fileSettings), c, o)
 	if at == nil {
 		return nil, r.err()
 	}
 	if o.Database == "" {
 		c.Database = relativeTo(filepath.Dir(filename), c.Database)
 	}
-	c.statesChanges = at["changes"] != 0
+	if c.Database == "" {
+		c.unsound["database"] = true
+	}
 	if c.Changes == ChangesLog && strings.HasPrefix(c.Database, sqliteScheme) {
 		r.add(at["changes"], "changes: SQLite has no log to follow; use triggers")
+		c.Changes = ChangesOff
+		c.unsound["changes"] = true
 	}
+	c.statesChanges = at["changes"] != 0 && c.Has("changes")
 	r.checkOverlaps(c.entries)
 	byTable := map[string][]*entry{}
 	for _, e := range c.entries {
@@ -115,10 +135,33 @@ func Parse(filename string, data []byte, o Overrides) (*Config, error) {
 	for _, entries := range byTable {
 		r.policy(entries)
 	}
-	if err := r.err(); err != nil {
-		return nil, err
+	c.entries = r.sound(c.entries)
+	return c, r.err()
+}
+
+// allOrNothing has each setting keep its default if it has a mistake. A mistake
+// inside one mapping is that mapping's alone.
+func allOrNothing(settings []setting[Config]) []setting[Config] {
+	settings = slices.Clone(settings)
+	for i, s := range settings {
+		settings[i].read = func(r *report, n *yaml.Node, c *Config) error {
+			before := *c
+			known := len(*r.mistakes)
+			err := s.read(r, n, c)
+			if err != nil || slices.ContainsFunc((*r.mistakes)[known:], func(m Mistake) bool { return m.entry == nil }) {
+				*c = before
+				c.unsound[s.name] = true
+			}
+			return err
+		}
 	}
-	return c, nil
+	return settings
+}
+
+// Has reports whether c holds what the file says of these top-level settings, as it
+// does unless Salvage has left one out.
+func (c *Config) Has(settings ...string) bool {
+	return !slices.ContainsFunc(settings, func(name string) bool { return c.unsound[name] })
 }
 
 // document returns the file's one YAML document, or reports why there is none.
@@ -150,7 +193,9 @@ func readMappings(r *report, n *yaml.Node, c *Config) error {
 	}
 	for _, item := range n.Content {
 		e := &entry{onDelete: DeleteDeny, expires: ExpiresDeny}
-		if e.lines = readSettings(r, item, mappingSettings, e, Overrides{}); e.lines != nil {
+		r := r.about(e)
+		e.lines = readSettings(r, item, mappingSettings, e, Overrides{})
+		if e.lines != nil {
 			r.checkEntry(e)
 			r.checkCollection(e)
 			c.entries = append(c.entries, e)
@@ -198,7 +243,7 @@ func (r *report) checkOverlaps(entries []*entry) {
 				continue
 			}
 			if key, ok := e.pattern.conflict(earlier.pattern); ok {
-				r.add(e.lines["key"], "key %q and key %q on line %d both match %q, and neither is more specific; change the fixed text of one",
+				r.about(e).add(e.lines["key"], "key %q and key %q on line %d both match %q, and neither is more specific; change the fixed text of one",
 					e.pattern.text, earlier.pattern.text, earlier.lines["key"], key)
 				break
 			}

@@ -67,7 +67,7 @@ func readPreload(r *report, n *yaml.Node, e *entry) (err error) {
 	} else if preload.On, err = parseNode(n, parseBool); err != nil {
 		return errors.New("must be true, false or {where: CONDITION}")
 	}
-	e.rules = append(e.rules, rule{word{text, n.Line}, "preload", func(p *Policy) { p.Preload = preload }})
+	e.rules = append(e.rules, rule{word{text, n.Line}, "preload", func(p *Policy) { p.Preload = preload }, e})
 	return nil
 }
 
@@ -82,7 +82,7 @@ func (r *report) policy(entries []*entry) (Policy, map[string]rule) {
 			if first, ok := stated[rule.name]; !ok {
 				stated[rule.name], policy = rule, changed
 			} else if changed != policy {
-				r.add(rule.line, "%s is %s here but %s on line %d, and it holds for all of table %q; make them equal or keep only one",
+				r.about(e).add(rule.line, "%s is %s here but %s on line %d, and it holds for all of table %q; make them equal or keep only one",
 					rule.name, rule.text, first.text, first.line, e.table)
 			}
 		}
@@ -130,7 +130,8 @@ func (r *report) checkPolicy(p Policy, stated map[string]rule, hasRedis bool) {
 		{!p.Cache && (p.Preload.On || p.StaleFor > 0), "cache", "cache: false leaves nothing for preload or stale_for to do; remove one of them"},
 	} {
 		if c.wrong {
-			r.add(stated[c.setting].line, "%s", c.why)
+			rule := stated[c.setting]
+			r.about(rule.of).add(rule.line, "%s", c.why)
 		}
 	}
 }

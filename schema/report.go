@@ -11,10 +11,41 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
+// A Mistake is one thing that is wrong with a file.
+type Mistake struct {
+	Text string // "file:line: cause; fix"
+	// Missing is the unique index that the database would need, if that is the mistake.
+	Missing *MissingIndex
+
+	line  int
+	entry *entry // nil unless it is one mapping's
+}
+
+// A MissingIndex is the key of a mapping, which its table has no unique index for.
+type MissingIndex struct {
+	Table   *Table
+	Columns []string
+}
+
 // A report gathers the mistakes in a file, so that one run shows them all.
 type report struct {
 	filename string
-	mistakes []word
+	mistakes *[]Mistake // shared with the reports that about returns
+	entry    *entry
+}
+
+func newReport(filename string) *report { return &report{filename: filename, mistakes: &[]Mistake{}} }
+
+// about returns a report whose mistakes are e's.
+func (r *report) about(e *entry) *report { return &report{r.filename, r.mistakes, e} }
+
+// sound returns the entries that have no mistake.
+func (r *report) sound(entries []*entry) []*entry {
+	faulty := map[*entry]bool{}
+	for _, m := range *r.mistakes {
+		faulty[m.entry] = true
+	}
+	return slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return faulty[e] })
 }
 
 // secret finds the password of a URL that was put where it does not belong.
@@ -22,21 +53,38 @@ var secret = regexp.MustCompile(`(://[^:/@\s]*:).*(@)|((?i:password)=)[^\s&"]+`)
 
 // add records a mistake as "cause; fix". Line 0 is outside the file.
 func (r *report) add(line int, format string, args ...any) {
+	*r.mistakes = append(*r.mistakes, r.mistake(line, format, args...))
+}
+
+// addMissing is add for a mistake that a unique index on t would mend.
+func (r *report) addMissing(t *Table, line int, format string, args ...any) {
+	m := r.mistake(line, format, args...)
+	if !r.entry.isCollection() {
+		m.Missing = &MissingIndex{t, r.entry.pattern.columns()}
+	}
+	*r.mistakes = append(*r.mistakes, m)
+}
+
+func (r *report) mistake(line int, format string, args ...any) Mistake {
 	text := secret.ReplaceAllString(fmt.Sprintf(format, args...), "${1}${3}xxxxx${2}")
 	if line > 0 {
 		text = fmt.Sprintf("%s:%d: %s", r.filename, line, text)
 	}
-	r.mistakes = append(r.mistakes, word{text, line})
+	return Mistake{Text: text, line: line, entry: r.entry}
 }
 
-// err lists the mistakes by line, or is nil.
+// sorted returns the mistakes by line, each once.
+func (r *report) sorted() []Mistake {
+	compare := func(a, b Mistake) int { return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.Text, b.Text)) }
+	all := slices.SortedFunc(slices.Values(*r.mistakes), compare)
+	return slices.CompactFunc(all, func(a, b Mistake) bool { return compare(a, b) == 0 })
+}
+
+// err lists the mistakes, or is nil.
 func (r *report) err() error {
-	slices.SortFunc(r.mistakes, func(a, b word) int {
-		return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.text, b.text))
-	})
 	var errs []error
-	for _, m := range slices.Compact(r.mistakes) {
-		errs = append(errs, errors.New(m.text))
+	for _, m := range r.sorted() {
+		errs = append(errs, errors.New(m.Text))
 	}
 	return errors.Join(errs...)
 }
@@ -62,8 +110,8 @@ func nearest(name string, names []string) string {
 	return best
 }
 
-// suggest returns the fix for an unknown name.
-func suggest(name string, names []string) string {
+// Suggest returns the fix for an unknown name.
+func Suggest(name string, names []string) string {
 	if best := nearest(name, names); best != "" {
 		return fmt.Sprintf("did you mean %q?", best)
 	}
@@ -72,9 +120,6 @@ func suggest(name string, names []string) string {
 	}
 	return "use one of " + list(names)
 }
-
-// Suggest is suggest for names that do not come from a file.
-func Suggest(name string, names []string) string { return suggest(name, names) }
 
 // list joins names, or the first of very many.
 func list(names []string) string {

@@ -111,7 +111,7 @@ func perTable[V any](name string, parse func(string) (V, error), store func(*Pol
 	return setting[entry]{name: name, read: func(_ *report, n *yaml.Node, e *entry) error {
 		v, err := parseNode(n, parse)
 		if err == nil {
-			e.rules = append(e.rules, rule{word{n.Value, n.Line}, name, func(p *Policy) { store(p, v) }})
+			e.rules = append(e.rules, rule{word{n.Value, n.Line}, name, func(p *Policy) { store(p, v) }, e})
 		}
 		return err
 	}}
@@ -159,10 +159,10 @@ func readSettings[T any](r *report, n *yaml.Node, settings []setting[T], into *T
 		if name := p.name.Value; slices.Contains(names, name) {
 			given[name] = p
 		} else if slices.ContainsFunc(settings, func(s setting[T]) bool { return s.secret }) {
-			r.add(p.name.Line, "unknown setting at column %d; %s", p.name.Column, suggest(name, names))
+			r.add(p.name.Line, "unknown setting at column %d; %s", p.name.Column, Suggest(name, names))
 			misspelled[nearest(name, names)] = true
 		} else {
-			r.add(p.name.Line, "unknown setting %q; %s", name, suggest(name, names))
+			r.add(p.name.Line, "unknown setting %q; %s", name, Suggest(name, names))
 			misspelled[nearest(name, names)] = true
 		}
 	}

@@ -53,7 +53,7 @@ func (s *tableSet) traceQueries(ctx context.Context, catalog Catalog, entries []
 		s.queries[e] = q
 		q.Trace, q.err = catalog.Trace(ctx, &Collection{Query: e.Query, Parameters: e.parameters()})
 		if err := s.describeTraced(ctx, catalog, &q.Trace); err != nil {
-			return err
+			return &catalogError{err, e}
 		}
 	}
 	return nil

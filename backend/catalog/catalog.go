@@ -5,6 +5,7 @@ package catalog
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/throughline/throughline/schema"
@@ -26,14 +27,27 @@ type Catalog struct {
 // New returns a Catalog that knows nothing yet.
 func New(source schema.Catalog) *Catalog {
 	c := &Catalog{versions: map[string]Version{}}
-	c.tables = Derive(c, source.Describe)
+	c.tables = Derive(c, func(ctx context.Context, id string) (*schema.Table, error) {
+		t, err := source.Describe(ctx, id)
+		if t == nil && err == nil {
+			return nil, errAbsent
+		}
+		return t, err
+	})
 	return c
 }
+
+// errAbsent keeps an absence from being kept: nothing may announce a new table.
+var errAbsent = errors.New("there is no such table")
 
 // Describe returns the table with this ID, or nil if there is none. Callers share
 // the result, and must not change it.
 func (c *Catalog) Describe(ctx context.Context, id string) (*schema.Table, error) {
-	return c.tables.Get(ctx, id)
+	t, err := c.tables.Get(ctx, id)
+	if errors.Is(err, errAbsent) {
+		return nil, nil
+	}
+	return t, err
 }
 
 // Version returns the table's.
@@ -41,6 +55,13 @@ func (c *Catalog) Version(id string) Version {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return max(c.all, c.versions[id])
+}
+
+// overall returns the version that only OutdateAll changes.
+func (c *Catalog) overall() Version {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.all
 }
 
 // Outdate says that a table's definition may have changed.
@@ -58,41 +79,4 @@ func (c *Catalog) OutdateAll() {
 	c.latest++
 	c.all = c.latest
 	clear(c.versions)
-}
-
-// A Derived keeps a T for each table, for as long as the table's Version stands.
-type Derived[T any] struct {
-	catalog *Catalog
-	derive  func(ctx context.Context, id string) (T, error)
-
-	mu   sync.Mutex
-	kept map[string]versioned[T]
-}
-
-type versioned[T any] struct {
-	value   T
-	version Version
-}
-
-// Derive returns a Derived that calls derive for what it lacks. Failures are not kept.
-func Derive[T any](c *Catalog, derive func(ctx context.Context, id string) (T, error)) *Derived[T] {
-	return &Derived[T]{catalog: c, derive: derive, kept: map[string]versioned[T]{}}
-}
-
-// Get returns the table's T.
-func (d *Derived[T]) Get(ctx context.Context, id string) (T, error) {
-	version := d.catalog.Version(id) // first, so that a change meanwhile outdates the result
-	d.mu.Lock()
-	kept, ok := d.kept[id]
-	d.mu.Unlock()
-	if ok && kept.version == version {
-		return kept.value, nil
-	}
-	value, err := d.derive(ctx, id)
-	if err == nil {
-		d.mu.Lock()
-		d.kept[id] = versioned[T]{value, version}
-		d.mu.Unlock()
-	}
-	return value, err
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -77,10 +78,8 @@ func Follow(ctx context.Context, feed Feed, deliver func([]Event) error, log *sl
 			reported = err.Error()
 			log.Warn("cannot follow the change feed; plain SQL writes are seen late", "error", err)
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.System.Sleep(ctx, retryEvery) {
 			return
-		case <-time.After(retryEvery):
 		}
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/throughline/throughline/backend/clock"
 )
 
 // A Gauge is a Feed that can tell how far behind it is.
@@ -33,10 +35,8 @@ func TimeUntil(ctx context.Context, passed func() (bool, error)) (time.Duration,
 		if ok, err := passed(); ok || err != nil {
 			return took, err
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.System.Sleep(ctx, min(max(took/4, time.Millisecond), time.Second)) {
 			return 0, ctx.Err()
-		case <-time.After(min(max(took/4, time.Millisecond), time.Second)):
 		}
 	}
 }

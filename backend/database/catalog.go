@@ -40,10 +40,14 @@ func covers(columns []*schema.Column, index *schema.Index) bool {
 
 // A ForeignKey ties the table with the ID Child to the one with the ID Parent.
 type ForeignKey struct {
+	Name               string // tells it from Child's others, where that is needed
 	Parent, Child      string
 	Columns            []string // of Parent
 	OnDelete, OnUpdate bool     // whether that changes Child
 }
+
+// Acts reports whether any change of Parent changes Child.
+func (k ForeignKey) Acts() bool { return k.OnDelete || k.OnUpdate }
 
 // Cascades returns the cascades that start at the table with this ID, given all
 // foreign keys. Past the first step it follows every action, which may name too
@@ -51,13 +55,13 @@ type ForeignKey struct {
 func Cascades(id string, keys []ForeignKey) []schema.Cascade {
 	children := map[string][]string{}
 	for _, k := range keys {
-		if k.OnDelete || k.OnUpdate {
+		if k.Acts() {
 			children[k.Parent] = append(children[k.Parent], k.Child)
 		}
 	}
 	var cascades []schema.Cascade
 	for _, k := range keys {
-		if k.Parent != id || !k.OnDelete && !k.OnUpdate {
+		if k.Parent != id || !k.Acts() {
 			continue
 		}
 		c := schema.Cascade{OnDelete: k.OnDelete, Tables: []string{k.Child}}

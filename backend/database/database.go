@@ -6,7 +6,6 @@ package database
 import (
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/throughline/throughline/schema"
@@ -46,24 +45,6 @@ type DB interface {
 	Query(ctx context.Context, statement string, args ...string) ([]schema.Row, error)
 	Dialect() Dialect
 	Close() error
-}
-
-// A Dialect is a kind of database.
-type Dialect uint8
-
-// The dialects. MySQL stands for MariaDB too.
-const (
-	Postgres Dialect = iota
-	MySQL
-	SQLite
-)
-
-// Quote returns name as an identifier.
-func (d Dialect) Quote(name string) string {
-	if d == MySQL {
-		return "`" + strings.ReplaceAll(name, "`", "``") + "`"
-	}
-	return Quote(name)
 }
 
 // A Page is a stretch of an index.

@@ -30,7 +30,7 @@ type Opener func(ctx context.Context, url, server string) (Server, error)
 type Status struct {
 	ID       string // as DB.ID
 	Server   string // tells it from the other servers of that ID
-	Term     uint32 // rises with each promotion, where the database counts them
+	Timeline uint32 // rises with each promotion, where the database counts them
 	Writable bool
 	Promoted bool // it has been a replica at some time
 
@@ -40,14 +40,14 @@ type Status struct {
 	History Position // all that the server holds
 	Fault   error    // why the positions are of no use
 
-	Snapshot string // unless empty, servers of one Term with the same one show the same commits
+	Snapshot string // unless empty, servers of one Timeline with the same one show the same commits
 	Settings string // what a replica's session must copy, in the dialect's own form
 }
 
 // Shows reports whether a replica shows every commit that primary does. A log can
 // end in records that hold no commit, and that are not sent before the next one.
 func (s Status) Shows(primary Status) bool {
-	return s.Visible.Covers(primary.Visible) || s.Snapshot != "" && s.Snapshot == primary.Snapshot && s.Term == primary.Term
+	return s.Visible.Covers(primary.Visible) || s.Snapshot != "" && s.Snapshot == primary.Snapshot && s.Timeline == primary.Timeline
 }
 
 var (
@@ -107,5 +107,5 @@ type Failover interface{ Primary() Primary }
 type Primary struct {
 	URL       string
 	Successor bool            // it took another's place, whose last commits it may lack
-	Reign     context.Context // ends when it is replaced
+	Term      context.Context // ends when it is replaced
 }

@@ -8,8 +8,6 @@ import (
 	"crypto/rand"
 	"errors"
 
-	"github.com/jmoiron/sqlx"
-
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
@@ -57,9 +55,6 @@ func (r *Record) Replace(ctx context.Context, mark, text string) error {
 	if mark == "" {
 		statement, args = "INSERT INTO "+name+" (id, mark, state) VALUES (1, ?, ?)", args[:2]
 	}
-	if r.DB.Dialect() == database.Postgres {
-		statement = sqlx.Rebind(sqlx.DOLLAR, statement)
-	}
-	_, err := r.DB.Query(ctx, statement, args...)
+	_, err := r.DB.Query(ctx, r.DB.Dialect().Rebind(statement), args...)
 	return err
 }

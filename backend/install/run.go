@@ -25,14 +25,8 @@ func Script(d database.Dialect, statements []string) string {
 	if len(statements) == 0 {
 		return ""
 	}
-	switch d {
-	case database.MySQL:
-		return fmt.Sprintf("SET NAMES utf8mb4;\nSET SESSION lock_wait_timeout = %d;\nDELIMITER ;;\n%s;;\nDELIMITER ;\n", lockSeconds, strings.Join(statements, ";;\n"))
-	case database.SQLite:
-		return fmt.Sprintf("PRAGMA busy_timeout = %d;\n%s;\n", lockTries*lockSeconds*1000, strings.Join(statements, ";\n"))
-	default:
-		return fmt.Sprintf("SET client_encoding = 'UTF8';\nSET lock_timeout = '%ds';\n%s;\n", lockSeconds, strings.Join(statements, ";\n"))
-	}
+	script := dialects[d].script
+	return script.opening + strings.Join(statements, script.delimiter) + script.delimiter + script.closing
 }
 
 // Run runs statements in order, on a db that nothing else uses. One that finds a
@@ -60,15 +54,10 @@ func Run(ctx context.Context, db database.DB, statements []string) error {
 func run(ctx context.Context, db database.DB, statement string) error {
 	ctx, cancel := context.WithTimeout(ctx, statementLimit)
 	defer cancel()
-	switch d := db.Dialect(); {
-	case d == database.Postgres && !strings.HasPrefix(statement, "SELECT"): // a new slot waits for transactions, but holds up none
-		statement = fmt.Sprintf("SET LOCAL lock_timeout = '%ds'; %s", lockSeconds, statement)
-	case d == database.MySQL:
-		// A pool with one user hands out the same connection again.
-		if _, err := db.Query(ctx, fmt.Sprint("SET SESSION lock_wait_timeout = ", lockSeconds)); err != nil {
+	for _, step := range dialects[db.Dialect()].bounded(statement) {
+		if _, err := db.Query(ctx, step); err != nil {
 			return err
 		}
 	}
-	_, err := db.Query(ctx, statement)
-	return err
+	return nil
 }

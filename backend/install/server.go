@@ -4,17 +4,12 @@ import (
 	"context"
 	"fmt"
 	"strconv"
-	"strings"
 
 	"github.com/throughline/throughline/backend/database"
 )
 
-// NeedPostgres refuses a Postgres that is older than the setting needs. Other
-// databases pass.
+// NeedPostgres refuses a Postgres that is older than the setting needs.
 func NeedPostgres(ctx context.Context, db database.DB, oldest int, setting string) error {
-	if db.Dialect() != database.Postgres {
-		return nil
-	}
 	rows, err := db.Query(ctx, "SELECT current_setting('server_version_num')::int / 10000")
 	if err != nil {
 		return err
@@ -31,10 +26,5 @@ func Grantee(ctx context.Context, db database.DB) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	d, account := db.Dialect(), rows[0].At(0).Text
-	if d != database.MySQL {
-		return d.Quote(account), nil
-	}
-	at := strings.LastIndex(account, "@")
-	return d.Quote(account[:at]) + "@" + d.Quote(account[at+1:]), nil
+	return dialects[db.Dialect()].grantee(rows[0].At(0).Text), nil
 }

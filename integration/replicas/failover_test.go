@@ -63,7 +63,7 @@ func TestTheAddressMoves(t *testing.T) {
 		r.write(heir, 3)
 		s.awaitPrimary(0, 3)
 		harness.Check(t, s.store(4))
-		if first.Reign.Err() == nil || r.value(heir) != 4 || r.value(r.primary) != 1 {
+		if first.Term.Err() == nil || r.value(heir) != 4 || r.value(r.primary) != 1 {
 			t.Errorf("the old primary has %d and the new one %d", r.value(r.primary), r.value(heir))
 		}
 

@@ -20,8 +20,9 @@ func (c *checkCmd) Run(ctx context.Context) error {
 		return err
 	}
 	var r checkup.Report
-	file := r.Read(c.Config, data, c.overrides())
-	if config := file.Config; config != nil {
+	config, err := schema.Salvage(c.Config, data, c.overrides())
+	r.Error("", err)
+	if config != nil {
 		var (
 			redis  checkup.Redis
 			broker checkup.Report
@@ -29,8 +30,8 @@ func (c *checkCmd) Run(ctx context.Context) error {
 		)
 		asking.Go(func() { redis = checkup.AskRedis(ctx, config.Redis) })
 		asking.Go(func() { broker.Broker(ctx, config.Broker) })
-		checkListening(&r, file)
-		bound := checkDatabase(ctx, &r, file)
+		checkListening(&r, config)
+		bound := checkDatabase(ctx, &r, config)
 		asking.Wait()
 		r.Redis(redis, config, bound)
 		r.Collisions(ctx, config.Redis, bound)
@@ -47,25 +48,25 @@ func (c *checkCmd) Run(ctx context.Context) error {
 	return nil
 }
 
-func checkListening(r *checkup.Report, file *checkup.File) {
-	_, err := loadTLS(file.Config.TLS)
+func checkListening(r *checkup.Report, config *schema.Config) {
+	_, err := loadTLS(config.TLS)
 	r.Error("", err)
-	if _, err := listenAddress(file.Config); err != nil && file.Has("users", "allow_unauthenticated") {
+	if _, err := listenAddress(config); err != nil && config.Has("users", "allow_unauthenticated") {
 		r.Error("listen", err)
-	} else if file.Has("listen") {
-		r.Listen(file.Config)
+	} else if config.Has("listen") {
+		r.Listen(config)
 	}
 }
 
 // checkDatabase returns the mappings that are sound.
-func checkDatabase(ctx context.Context, r *checkup.Report, file *checkup.File) *schema.Schema {
-	if !file.Has("database") {
+func checkDatabase(ctx context.Context, r *checkup.Report, config *schema.Config) *schema.Schema {
+	if !config.Has("database") {
 		return &schema.Schema{}
 	}
-	config, quiet := *file.Config, slog.New(slog.DiscardHandler)
+	quiet := slog.New(slog.DiscardHandler)
 	opening, cancel := context.WithTimeout(ctx, checkup.AnswerLimit)
 	defer cancel()
-	db, err := openServers(opening, &config, quiet)
+	db, err := openServers(opening, config, quiet)
 	if err != nil {
 		r.Error("database", fmt.Errorf("%w; start it, or correct the URL, and then check again for its tables", err))
 		return &schema.Schema{}
@@ -75,14 +76,22 @@ func checkDatabase(ctx context.Context, r *checkup.Report, file *checkup.File) *
 	defer cancel()
 	binding, cancel := context.WithTimeout(ctx, connectLimit) // as long as serve waits
 	defer cancel()
-	bound := r.Bind(binding, file, db)
+	bound := r.Bind(binding, config, db)
 	r.Tables(ctx, db, bound)
 	r.Secrets(bound)
 	r.Collections(ctx, db, bound)
-	if file.Has("changes", "broker") {
-		r.Unseen(ctx, db, &config, bound)
+	if config.Has("changes", "broker") {
+		r.Unseen(ctx, db, config, bound)
 	}
-	checkParts(ctx, r, &config, db, bound, quiet)
+	wired := newWiring(config, db, bound.Tables, quiet)
+	for _, n := range wired.needs(bound) {
+		if n.optional {
+			r.Warn(n.subject, n.try(ctx))
+		} else {
+			r.Error(n.subject, n.try(ctx))
+		}
+	}
+	r.Helpers(ctx, db, wired.helperTables(bound)...)
 	if set, ok := db.(*replicas.Set); ok {
 		r.Warn("replicas", set.Check(ctx))
 	}

@@ -5,13 +5,9 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/throughline/throughline/backend/database"
-	"github.com/throughline/throughline/backend/database/mysql"
-	"github.com/throughline/throughline/backend/database/postgres"
-	"github.com/throughline/throughline/backend/database/sqlite"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -65,16 +61,4 @@ func connect(ctx context.Context, config *schema.Config, log *slog.Logger) (data
 		return nil, nil, err
 	}
 	return db, bound, nil
-}
-
-// openDatabase takes a URL that schema.Parse has accepted.
-func openDatabase(ctx context.Context, url string) (database.DB, error) {
-	switch scheme, _, _ := strings.Cut(url, ":"); scheme {
-	case "sqlite":
-		return sqlite.Open(ctx, url)
-	case "mysql", "mariadb":
-		return mysql.Open(ctx, url)
-	default:
-		return postgres.Open(ctx, url)
-	}
 }

@@ -35,11 +35,11 @@ func openRepairs(ctx context.Context, db database.DB) (*repair.Tables, error) {
 // A letterKind says what to make of a payload. describe quotes users' data.
 type letterKind struct {
 	describe func(payload string) (string, error)
-	retry    func(ctx context.Context, at desk, id int64, payload string) error
+	retry    func(ctx context.Context, work letterWork, id int64, payload string) error
 }
 
-// A desk is what the work on dead letters needs.
-type desk struct {
+// A letterWork is what the work on dead letters needs.
+type letterWork struct {
 	config *schema.Config
 	db     database.DB
 	store  *backend.Store
@@ -52,12 +52,12 @@ var letterKinds = map[string]letterKind{
 	broker.LetterKind:   {broker.Describe, retryMessage},
 }
 
-func retryMessage(ctx context.Context, at desk, _ int64, payload string) error {
-	feed, err := broker.New(at.config.Broker, at.db, at.store.Tables(), at.tables, slog.Default())
+func retryMessage(ctx context.Context, work letterWork, _ int64, payload string) error {
+	feed, err := newWiring(work.config, work.db, work.store.Tables(), slog.Default()).broker(work.tables)
 	if err != nil {
 		return err
 	}
-	return feed.Retry(ctx, payload, at.store.Deliver)
+	return feed.Retry(ctx, payload, work.store.Deliver)
 }
 
 func describeWrite(payload string) (string, error) {
@@ -68,8 +68,8 @@ func describeWrite(payload string) (string, error) {
 	return records[0].String(), nil
 }
 
-func retryWrite(ctx context.Context, at desk, id int64, payload string) error {
-	return at.store.Replay(ctx, id, payload)
+func retryWrite(ctx context.Context, work letterWork, id int64, payload string) error {
+	return work.store.Replay(ctx, id, payload)
 }
 
 func describeInvalidation(payload string) (string, error) {
@@ -82,12 +82,12 @@ func describeInvalidation(payload string) (string, error) {
 	return fmt.Sprintf("tables %q, entries: %d", slices.Compact(tables), len(names)), err
 }
 
-func retryInvalidation(_ context.Context, at desk, _ int64, payload string) error {
+func retryInvalidation(_ context.Context, work letterWork, _ int64, payload string) error {
 	names, err := repair.Names(payload)
 	if err != nil {
 		return err
 	}
-	return at.store.Invalidate(names)
+	return work.store.Invalidate(names)
 }
 
 type deadLettersCmd struct {
@@ -113,7 +113,7 @@ func (c *deadLettersCmd) Run(ctx context.Context) error {
 		seen, failed := 0, 0
 		err = c.each(ctx, tables, func(l repair.Letter) {
 			seen++
-			if err := c.act(ctx, desk{config, db, store, tables}, l); err != nil {
+			if err := c.act(ctx, letterWork{config, db, store, tables}, l); err != nil {
 				failed++
 				fmt.Printf("%d kept: %q\n", l.ID, err)
 			}
@@ -158,14 +158,14 @@ func (c *deadLettersCmd) each(ctx context.Context, tables *repair.Tables, visit 
 	}
 }
 
-func (c *deadLettersCmd) act(ctx context.Context, at desk, l repair.Letter) error {
+func (c *deadLettersCmd) act(ctx context.Context, work letterWork, l repair.Letter) error {
 	ctx, cancel := context.WithTimeout(ctx, letterLimit)
 	defer cancel()
 	done := "dropped"
 	switch c.Action {
 	case "list":
 		var about string
-		kind, payload, err := openLetter(ctx, at.tables, l)
+		kind, payload, err := openLetter(ctx, work.tables, l)
 		if err == nil {
 			about, err = kind.describe(payload)
 		}
@@ -175,15 +175,15 @@ func (c *deadLettersCmd) act(ctx context.Context, at desk, l repair.Letter) erro
 		fmt.Printf("%d\t%s\t%q\t%s\t%q\n", l.ID, l.Died.UTC().Format(time.RFC3339), l.Kind, about, l.Error)
 		return nil
 	case "retry":
-		kind, payload, err := openLetter(ctx, at.tables, l)
+		kind, payload, err := openLetter(ctx, work.tables, l)
 		if err == nil {
-			err = kind.retry(ctx, at, l.ID, payload)
+			err = kind.retry(ctx, work, l.ID, payload)
 		}
 		if done = "retried"; err != nil {
 			return err
 		}
 	}
-	if err := at.tables.Drop(ctx, l); err != nil {
+	if err := work.tables.Drop(ctx, l); err != nil {
 		return err
 	}
 	fmt.Println(l.ID, done)

@@ -29,7 +29,7 @@ func (c *initCmd) Run(ctx context.Context) error {
 	}
 	opening, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
-	db, err := openDatabase(opening, settings.Database.URL)
+	db, err := engineAt(settings.Database.URL).open(opening, settings.Database.URL)
 	if err != nil {
 		return fmt.Errorf("opening the database: %w", err)
 	}

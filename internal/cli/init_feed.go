@@ -16,8 +16,9 @@ import (
 // bestFeed returns the first kind of feed that this user can install and follow, or
 // "", and a line for each reason against a better one.
 func bestFeed(ctx context.Context, db database.DB, url string, tables []*schema.Table) (best schema.Changes, reasons []string) {
+	w := newWiring(&schema.Config{Database: url}, db, tables, slog.New(slog.DiscardHandler))
 	for _, kind := range []schema.Changes{schema.ChangesLog, schema.ChangesTriggers} {
-		f := newFeed(db, url, "", tables, slog.New(slog.DiscardHandler), kind)
+		f := w.feed(kind, url)
 		if f == nil {
 			continue
 		}

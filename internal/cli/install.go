@@ -29,7 +29,7 @@ func (c *installCmd) install(ctx context.Context, config *schema.Config, log *sl
 		return err
 	}
 	defer db.Close()
-	parts := partsOf(db, config.Database, bound.Tables, log, config.Changes)
+	parts := newWiring(config, db, bound.Tables, log).parts(config.Changes)
 	if err := c.apply(ctx, db, parts.Install, log); err != nil || c.Print {
 		return err
 	}
@@ -74,7 +74,7 @@ func (c *uninstallCmd) Run(ctx context.Context, log *slog.Logger) error {
 		return fmt.Errorf("opening the database: %w", err)
 	}
 	defer db.Close()
-	parts := partsOf(db, config.Database, nil, log, schema.ChangesLog, schema.ChangesTriggers)
+	parts := newWiring(config, db, nil, log).parts(schema.ChangesLog, schema.ChangesTriggers)
 	return c.apply(ctx, db, func(ctx context.Context) ([]string, error) {
 		statements, err := parts.Uninstall(ctx)
 		if err != nil || c.Force {

@@ -2,25 +2,19 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 
 	"github.com/throughline/throughline/backend"
-	"github.com/throughline/throughline/backend/behind"
 	"github.com/throughline/throughline/backend/changes"
-	"github.com/throughline/throughline/backend/changes/pglog"
 	"github.com/throughline/throughline/backend/database"
-	"github.com/throughline/throughline/backend/install"
-	"github.com/throughline/throughline/backend/repair"
 	"github.com/throughline/throughline/schema"
 )
 
 // openStore checks that what the file cannot do without is installed, and starts the store's background work.
 func openStore(ctx context.Context, config *schema.Config, db database.DB, bound *schema.Schema, log *slog.Logger) (*backend.Store, error) {
-	openFeed := func(url string) *checkedFeed {
-		return &checkedFeed{feed: newFeed(db, url, config.Redis, bound.Tables, log, config.Changes)}
-	}
+	w := newWiring(config, db, bound.Tables, log)
+	openFeed := func(url string) *checkedFeed { return &checkedFeed{feed: w.feed(config.Changes, url)} }
 	feed := openFeed(config.Database)
 	if config.Changes != schema.ChangesOff {
 		if feed.feed == nil { // a reload keeps the database, whatever the file says
@@ -30,13 +24,8 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 			log.Warn("serving without the change feed until it can work; changes made with plain SQL are seen within max_staleness", "error", err)
 		}
 	}
-	if err := check(ctx, pglog.NoPermanentSlot(db)); errors.Is(err, install.ErrMissing) {
-		log.Warn("the database's disk may fill", "error", err)
-	}
-	if bound.WritesBehind() {
-		if err := check(ctx, install.Parts{behind.Applied(db), repair.Part(db)}); err != nil {
-			return nil, fmt.Errorf("write: behind cannot work:\n%w", err)
-		}
+	if err := w.meet(ctx, w.needs(bound)); err != nil {
+		return nil, err
 	}
 	repairs, err := openRepairs(ctx, db)
 	if err != nil {
@@ -49,9 +38,13 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 	if err != nil {
 		return nil, err
 	}
-	if err := followBroker(ctx, config, db, store, log); err != nil {
-		store.Close()
-		return nil, err
+	if config.Broker.URL != "" {
+		messages, err := w.broker(repairs)
+		if err != nil {
+			store.Close()
+			return nil, err
+		}
+		store.Follow(messages)
 	}
 	switch moving, ok := db.(database.Failover); {
 	case config.Changes == schema.ChangesOff:

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
@@ -35,6 +36,7 @@ type Feed struct {
 
 	self     string // stands in for an empty Cache
 	db       database.DB
+	catalog  *catalog.Catalog
 	url      string
 	tables   []*schema.Table
 	position install.Table
@@ -43,8 +45,8 @@ type Feed struct {
 
 // New returns the feed of db, which is at url. It covers the URL's database and
 // those that tables are in.
-func New(db database.DB, url string, tables []*schema.Table) *Feed {
-	return &Feed{self: rand.Text(), db: db, url: url, tables: tables, position: install.Table{
+func New(db database.DB, definitions *catalog.Catalog, url string, tables []*schema.Table) *Feed {
+	return &Feed{self: rand.Text(), db: db, catalog: definitions, url: url, tables: tables, position: install.Table{
 		DB: db, Name: positionTable, Version: 1,
 		Columns: "id int PRIMARY KEY, log_file {text} NOT NULL, log_offset bigint NOT NULL, " +
 			"event_size bigint NOT NULL, event_crc bigint NOT NULL, writes bigint NOT NULL",

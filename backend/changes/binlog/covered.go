@@ -16,13 +16,11 @@ WHERE table_schema = ? AND engine IN ('InnoDB', 'RocksDB')`
 	narrowedQuery = "SELECT DISTINCT table_schema, table_name FROM information_schema.column_privileges WHERE table_schema = ?"
 )
 
-// covered returns the sorted IDs of the tables whose every change the log tells
+// readCovered returns the sorted IDs of the tables whose every change the log tells
 // of. Cascades are not logged, so all that can cascade into one must be in sight.
-func (c *catalog) covered(ctx context.Context) ([]string, error) {
-	if c.complete != nil {
-		return c.complete, nil
-	}
-	if err := c.loadKeys(ctx); err != nil {
+func (c *interpreter) readCovered(ctx context.Context, _ all) ([]string, error) {
+	keys, err := c.keys.Get(ctx, all{})
+	if err != nil {
 		return nil, err
 	}
 	ids := map[string]bool{}
@@ -33,26 +31,24 @@ func (c *catalog) covered(ctx context.Context) ([]string, error) {
 	}
 	for before := -1; before != len(ids); {
 		before = len(ids)
-		for _, k := range c.keys {
-			if (k.OnDelete || k.OnUpdate) && !ids[k.Parent] {
+		for _, k := range keys {
+			if k.Acts() && !ids[k.Parent] {
 				delete(ids, k.Child)
 			}
 		}
 	}
-	c.complete = slices.AppendSeq([]string{}, maps.Keys(ids))
-	slices.Sort(c.complete)
-	return c.complete, nil
+	return slices.Sorted(maps.Keys(ids)), nil
 }
 
 // addInSight adds the tables of a database whose foreign keys the catalog shows.
-func (c *catalog) addInSight(ctx context.Context, d string, ids map[string]bool) error {
+func (c *interpreter) addInSight(ctx context.Context, d string, ids map[string]bool) error {
 	rows, err := c.query(ctx, tablesQuery, d)
 	if err != nil {
 		return err
 	}
 	for _, row := range rows {
 		if n := (name{row.At(0).Text, row.At(1).Text}); c.delivers(n) {
-			ids[c.id(n)] = true
+			ids[c.id(n.id())] = true
 		}
 	}
 	// An account that is granted only some columns may not see the keys of the others.
@@ -66,7 +62,7 @@ func (c *catalog) addInSight(ctx context.Context, d string, ids map[string]bool)
 			return err
 		}
 		if err != nil {
-			delete(ids, c.id(n))
+			delete(ids, c.id(n.id()))
 		}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/database/mysql"
@@ -59,7 +60,7 @@ func setUp(t *testing.T, server *testserver.MySQL, statements ...string) *fixtur
 }
 
 func (f *fixture) feed() *Feed {
-	feed := New(f.db, f.url, nil)
+	feed := New(f.db, catalog.New(f.db), f.url, nil)
 	feed.Cache = f.cache
 	return feed
 }

@@ -12,19 +12,21 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-mysql-org/go-mysql/replication"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
 )
 
-// gatherFor bounds how long a backlog holds up the events that are read already.
-const gatherFor = 20 * time.Millisecond
+// batchWindow bounds how long a backlog holds up the events that are read already.
+const batchWindow = 20 * time.Millisecond
 
 // A follower is one unbroken reading of the log.
 type follower struct {
 	*session
-	stream  *stream
-	decoder *decoder
-	catalog *catalog
-	deliver func([]changes.Event) error
+	stream      *stream
+	decoder     *decoder
+	catalog     *catalog.Catalog
+	interpreter *interpreter
+	deliver     func([]changes.Event) error
 
 	batch     changes.Batch
 	delivered time.Time
@@ -52,11 +54,12 @@ type follower struct {
 // follow reads the log from the saved mark or, without one, from now.
 func (f *Feed) follow(ctx context.Context, s *session, deliver func([]changes.Event) error) (err error) {
 	r := &follower{
-		session: s, decoder: newDecoder(s.flavor), deliver: deliver, expected: s.saved, at: s.saved.Position,
+		session: s, catalog: f.catalog, decoder: newDecoder(s.flavor), deliver: deliver, expected: s.saved, at: s.saved.Position,
 		questions: make(chan *question), ended: make(chan struct{}), covered: coverage{cache: cmp.Or(f.Cache, f.self)},
 	}
 	defer close(r.ended)
-	if r.catalog, err = newCatalog(ctx, f.db, f.tables); err != nil {
+	r.catalog.OutdateAll() // another follower may have passed DDL
+	if r.interpreter, err = newInterpreter(ctx, f); err != nil {
 		return err
 	}
 	v, err := f.look(ctx, s.flavor)
@@ -74,6 +77,7 @@ func (f *Feed) follow(ctx context.Context, s *session, deliver func([]changes.Ev
 		if err := s.barrier(); err != nil {
 			return err
 		}
+		r.catalog.OutdateAll() // DDL up to here is never read
 		r.batch.Add(changes.Event{})
 	}
 	if r.stream, err = openStream(ctx, s.account, s.flavor, r.at); err != nil {
@@ -88,7 +92,7 @@ func (f *Feed) follow(ctx context.Context, s *session, deliver func([]changes.Ev
 		}
 	}
 	for first := true; ; first = false {
-		if first || !r.midway && (len(r.stream.events) == 0 || time.Since(r.delivered) > gatherFor) {
+		if first || !r.midway && (len(r.stream.events) == 0 || time.Since(r.delivered) > batchWindow) {
 			if err := r.flush(ctx); err != nil {
 				return err
 			}
@@ -205,7 +209,7 @@ func (r *follower) handle(ctx context.Context, e *replication.BinlogEvent) (ends
 		r.begin()
 	case *replication.RowsEvent:
 		r.moved = r.moved || string(event.Table.Table) != positionTable
-		return false, r.catalog.rows(ctx, event, r.decoder.rows, r.batch.Covers, r.add)
+		return false, r.interpreter.rows(ctx, event, r.decoder.rows, r.batch.Covers, r.add)
 	case *replication.QueryEvent:
 		text := string(event.Query)
 		return text != "BEGIN", r.statement(ctx, text, string(event.Schema))
@@ -263,9 +267,9 @@ func (r *follower) statement(ctx context.Context, text, database string) error {
 		if err := r.barrier(); err != nil {
 			return err
 		}
-		r.catalog.forget()
+		r.catalog.OutdateAll()
 	}
-	ids, err := r.catalog.touched(ctx, effect, names, database+" "+text)
+	ids, err := r.interpreter.touched(ctx, effect, names, database+" "+text)
 	if ids == nil && (effect == writes || effect == unforeseen) { // a view or a trigger may lead to a covered table
 		r.doubt()
 	}
@@ -309,7 +313,7 @@ func (r *follower) awaitVisible(ctx context.Context) error {
 		// A rotation or a checkpoint moves the snapshot past commits that are
 		// still under way, so it counts only at the end of a transaction.
 		began := time.Now()
-		for visible.Name == r.at.Name && r.at.Pos < visible.Pos && (r.midway || time.Since(began) < gatherFor) {
+		for visible.Name == r.at.Name && r.at.Pos < visible.Pos && (r.midway || time.Since(began) < batchWindow) {
 			if err := r.next(ctx); err != nil {
 				return err
 			}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/internal/testserver"
@@ -127,7 +128,8 @@ func TestCheckSaysWhatMends(t *testing.T) {
 	f := setUp(t, testserver.StartMySQL(t), users)
 	f.exec("SET GLOBAL binlog_format = MIXED", "CREATE USER app IDENTIFIED BY 'secret'", "GRANT SELECT ON "+f.database+".* TO app")
 	url := strings.Replace(f.url, "root@", "app:secret@", 1)
-	feed := New(open(t, url), url, nil)
+	db := open(t, url)
+	feed := New(db, catalog.New(db), url, nil)
 	problems := feed.Check(t.Context())
 	if problems == nil || strings.Contains(problems.Error(), "secret") {
 		t.Fatalf("got %v", problems)
@@ -145,7 +147,7 @@ func TestCheckSaysWhatMends(t *testing.T) {
 	f.start().exec("INSERT INTO users VALUES (1, 'a', 1)", "DELETE FROM users")
 	f.expect("users >1", "users 1>", "orders")
 	f.stop()
-	f.exec(must(New(root, url, nil).Uninstall(t.Context()))...)
+	f.exec(must(New(root, catalog.New(root), url, nil).Uninstall(t.Context()))...)
 	if err := feed.Check(t.Context()); !errors.Is(err, install.ErrMissing) {
 		t.Errorf("after uninstall, got %v", err)
 	}

@@ -95,7 +95,7 @@ func (r *follower) survey(ctx context.Context, v view) (c coverage, err error) {
 	c.cache = r.covered.cache
 	if r.blind == "" {
 		c.unlogged = v.unlogged
-		c.tables, err = r.catalog.covered(ctx)
+		c.tables, err = r.interpreter.covered.Get(ctx, all{})
 	}
 	return c, err
 }

@@ -14,8 +14,8 @@ import (
 
 // rows adds the events for e, whose rows decode fills in. covered tells the
 // tables that need no more.
-func (c *catalog) rows(ctx context.Context, e *replication.RowsEvent, decode func() error, covered func(string) bool, add func(changes.Event)) error {
-	t, err := c.table(ctx, name{string(e.Table.Schema), string(e.Table.Table)})
+func (c *interpreter) rows(ctx context.Context, e *replication.RowsEvent, decode func() error, covered func(string) bool, add func(changes.Event)) error {
+	t, err := c.tables.Get(ctx, name{string(e.Table.Schema), string(e.Table.Table)})
 	if t == nil {
 		return err
 	}

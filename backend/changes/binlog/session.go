@@ -14,7 +14,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/replication"
 
 	"github.com/throughline/throughline/backend/changes"
-	layer "github.com/throughline/throughline/backend/database/mysql"
+	mysqldb "github.com/throughline/throughline/backend/database/mysql"
 )
 
 // A mark is the last event that the feed is done with. Reading resumes at that
@@ -62,7 +62,7 @@ type session struct {
 }
 
 func connect(ctx context.Context, url string) (*session, error) {
-	config, err := layer.Config(url)
+	config, err := mysqldb.Config(url)
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,9 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/time/rate"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/repair"
 	"github.com/throughline/throughline/schema"
@@ -57,14 +59,14 @@ var errLost = errors.New("messages may be lost")
 
 // A Feed is a changes.Feed that any number of proxies follow together.
 type Feed struct {
-	config  schema.Broker
-	tls     *tls.Config // nil without TLS
-	db      database.DB
-	catalog *catalog
-	xa      *prepared
-	letters *repair.Tables
-	log     *slog.Logger
-	largest int // maxMessage, but for tests
+	config      schema.Broker
+	tls         *tls.Config // nil without TLS
+	db          database.DB
+	interpreter *interpreter
+	xa          *prepared
+	letters     *repair.Tables
+	log         *slog.Logger
+	largest     int // maxMessage, but for tests
 
 	backoff *backoff.ExponentialBackOff
 	pause   time.Duration
@@ -84,9 +86,9 @@ type Progress struct {
 }
 
 // New returns the feed. The broker need not be up.
-func New(config schema.Broker, db database.DB, mapped []*schema.Table, letters *repair.Tables, log *slog.Logger) (*Feed, error) {
+func New(config schema.Broker, db database.DB, definitions *catalog.Catalog, mapped []*schema.Table, letters *repair.Tables, log *slog.Logger) (*Feed, error) {
 	f := &Feed{
-		config: config, db: db, catalog: newCatalog(db, mapped, log), letters: letters, log: log, largest: maxMessage,
+		config: config, db: db, interpreter: newInterpreter(db, definitions, mapped, log), letters: letters, log: log, largest: maxMessage,
 		xa:      &prepared{db: db, log: log},
 		backoff: backoff.NewExponentialBackOff(), full: rate.Sometimes{Interval: time.Minute},
 	}
@@ -129,10 +131,8 @@ func (f *Feed) Progress() Progress {
 // Follow implements changes.Feed. After a failure the messages that it holds
 // return to the broker, as another proxy may be better off.
 func (f *Feed) Follow(ctx context.Context, deliver func([]changes.Event) error) error {
-	select {
-	case <-ctx.Done():
+	if !clock.System.Sleep(ctx, f.pause) {
 		return ctx.Err()
-	case <-time.After(f.pause):
 	}
 	err := f.follow(ctx, deliver)
 	f.pause, f.lost = f.backoff.NextBackOff(), f.lost || errors.Is(err, errLost)
@@ -142,7 +142,7 @@ func (f *Feed) Follow(ctx context.Context, deliver func([]changes.Event) error) 
 func (f *Feed) follow(ctx context.Context, deliver func([]changes.Event) error) error {
 	// No message is taken until the database and Redis answer, since a queue may
 	// drop one that comes back too often.
-	if err := f.catalog.open(ctx); err != nil {
+	if err := f.interpreter.open(ctx); err != nil {
 		return err
 	}
 	if f.owed != nil {

@@ -51,11 +51,11 @@ func TestMessagesWithoutRows(t *testing.T) {
 func (r *rig) expectEvents(cases map[string]string) {
 	r.Helper()
 	f := r.feed(schema.Broker{})
-	r.ok(f.catalog.open(r.Context()))
+	r.ok(f.interpreter.open(r.Context()))
 	for body, want := range cases {
 		c, err := decode([]byte(body), "")
 		r.ok(err)
-		events, err := f.catalog.events(r.Context(), c)
+		events, err := f.interpreter.events(r.Context(), c)
 		r.ok(err)
 		var got []string
 		for _, e := range events {
@@ -181,7 +181,7 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
-		(&catalog{databases: []string{"s"}}).redefined(c)
+		(&interpreter{databases: []string{"s"}}).redefined(c)
 		events := target{"s.t", table, true}.events(c, database.MySQL)
 		own := slices.DeleteFunc(events, func(e changes.Event) bool { return e.Table != "s.t" })
 		if len(own) != max(len(c.rows), 1) {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/database/mysql"
@@ -77,7 +78,7 @@ func (r *rig) exec(statement string) {
 }
 
 func (r *rig) feed(config schema.Broker) *Feed {
-	f, err := New(config, r.db, nil, r.letters, slog.New(slog.NewTextHandler(r.Output(), nil)))
+	f, err := New(config, r.db, catalog.New(r.db), nil, r.letters, slog.New(slog.NewTextHandler(r.Output(), nil)))
 	r.ok(err)
 	return f
 }

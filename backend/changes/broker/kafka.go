@@ -20,6 +20,7 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 	"golang.org/x/time/rate"
 
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/backend/repair"
 	"github.com/throughline/throughline/schema"
 )
@@ -110,12 +111,7 @@ func mechanism(b schema.Broker) sasl.Mechanism {
 }
 
 func (k *kafka) every(ctx context.Context, period time.Duration, work func(context.Context) error) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(period):
-		}
+	for clock.System.Sleep(ctx, period) {
 		if err := work(ctx); err != nil && ctx.Err() == nil {
 			k.warn(err)
 		}

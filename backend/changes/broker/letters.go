@@ -69,10 +69,10 @@ func (f *Feed) Retry(ctx context.Context, payload string, deliver func([]changes
 	if err != nil {
 		return err
 	}
-	if err := f.catalog.open(ctx); err != nil {
+	if err := f.interpreter.open(ctx); err != nil {
 		return err
 	}
-	events, err := f.catalog.events(ctx, c)
+	events, err := f.interpreter.events(ctx, c)
 	if err != nil {
 		return err
 	}

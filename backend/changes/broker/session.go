@@ -54,7 +54,7 @@ func (s *session) run(ctx context.Context) error {
 	}
 	for ctx.Err() == nil {
 		if time.Since(s.described) > describeEvery {
-			s.catalog.forget()
+			s.interpreter.catalog.OutdateAll()
 			if err := s.deliver(nil); err != nil {
 				return err
 			}
@@ -121,7 +121,7 @@ func (s *session) receive(ctx context.Context, messages []message) (n news, err 
 	p := &parcel{commits: map[string]bool{}, due: now, again: now.Add(s.config.InvalidateAgain)}
 	var batch changes.Batch
 	everything := func() { batch.Add(changes.Event{}); p.unsure = true }
-	s.catalog.forgetAbsent()
+	s.interpreter.forgetAbsent()
 	room := true
 	for _, m := range messages {
 		p.acks = append(p.acks, m.ack)
@@ -147,7 +147,7 @@ func (s *session) receive(ctx context.Context, messages []message) (n news, err 
 			}
 			continue
 		}
-		events, err := s.catalog.events(ctx, c)
+		events, err := s.interpreter.events(ctx, c)
 		if err != nil {
 			return n, err
 		}

@@ -31,7 +31,7 @@ func (handSource) close() {}
 
 func (r *rig) session(f *Feed) handSource {
 	h := make(handSource)
-	r.ok(f.catalog.open(r.Context()))
+	r.ok(f.interpreter.open(r.Context()))
 	r.background(func(ctx context.Context) {
 		if err := (&session{Feed: f, from: h, deliver: r.deliver}).run(ctx); ctx.Err() == nil {
 			r.Error(err)
@@ -157,7 +157,7 @@ func TestUnacknowledgedMessagesAreBounded(t *testing.T) {
 	t.Parallel()
 	r := onPostgres(t)
 	f := r.feed(schema.Broker{InvalidateAgain: 2 * time.Second})
-	r.ok(f.catalog.open(t.Context()))
+	r.ok(f.interpreter.open(t.Context()))
 	from := &flood{body: fmt.Appendf(nil, `{"op":"t","source":{"db":%q,"table":"users"}}`, r.name)}
 	stop := r.background(func(ctx context.Context) { _ = (&session{Feed: f, from: from, deliver: r.deliver}).run(ctx) })
 	testserver.Eventually(t, "an acknowledgement", func() bool { return from.acked.Load() > 0 })
@@ -209,7 +209,7 @@ func TestNothingIsTakenUntilDeliveryWorks(t *testing.T) {
 		}
 		return nil
 	}
-	r.ok(f.catalog.open(t.Context()))
+	r.ok(f.interpreter.open(t.Context()))
 	acked := r.send(h, r.insert(1, ""), inserted(1))
 	if err := (&session{Feed: f, from: h, deliver: failing}).run(t.Context()); !errors.Is(err, away) || len(acked) > 0 {
 		t.Errorf("got %v and %d acknowledgements", err, len(acked))

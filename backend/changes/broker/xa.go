@@ -35,7 +35,7 @@ type prepared struct {
 // watch holds events that are about to be delivered, and returns those held for
 // transactions that have ended. Its error is an outage.
 func (p *prepared) watch(ctx context.Context, events []changes.Event) (ended []changes.Event, err error) {
-	if p.db.Dialect() != database.MySQL || len(events) == 0 && len(p.held) == 0 {
+	if !dialects[p.db.Dialect()].publishesXA || len(events) == 0 && len(p.held) == 0 {
 		return nil, nil
 	}
 	xids, err := p.list(ctx)

@@ -23,7 +23,7 @@ type relation struct {
 
 // A decoder gathers the events of one transaction.
 type decoder struct {
-	catalog   *atomic.Pointer[catalog]
+	listing   *atomic.Pointer[listing]
 	relations map[uint32]relation
 	events    changes.Batch
 	unicode   bool // the database layer returns text as it is stored
@@ -59,7 +59,7 @@ func (d *decoder) add(message pglogrepl.Message) {
 // addRow adds a row's change. Unless it is whole, before tells only the replica identity.
 func (d *decoder) addRow(id uint32, before *pglogrepl.TupleData, whole bool, after *pglogrepl.TupleData) {
 	r := d.relations[id]
-	keys := d.catalog.Load().members[r.oid].keys
+	keys := d.listing.Load().members[r.oid].keys
 	d.events.Add(changes.Event{Table: r.oid, Before: d.image(r, before, whole, keys), After: d.image(r, after, true, keys)})
 }
 

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/clock"
 )
 
 const (
@@ -32,7 +33,7 @@ type follower struct {
 	slot    string
 	pid     string // of the server process that holds the slot for it
 	stream  *stream
-	catalog atomic.Pointer[catalog]
+	listing atomic.Pointer[listing]
 
 	delivering sync.Mutex
 	receiver   func([]changes.Event) error // nil once Follow has returned
@@ -69,7 +70,7 @@ func (w *follower) retire() {
 func (w *follower) run(stop context.Context, conn *pgconn.PgConn) error {
 	defer w.retire()
 	w.pid = fmt.Sprint(conn.PID())
-	w.stream = newStream(conn, &w.catalog)
+	w.stream = newStream(conn, &w.listing)
 	group, ctx := errgroup.WithContext(context.WithoutCancel(stop))
 	group.Go(func() error { return w.stream.run(ctx) })
 	group.Go(func() error { return w.keepHarmless(ctx) })
@@ -137,15 +138,13 @@ func (w *follower) awaitWriters(ctx context.Context) error {
 // and does the guard's work where there is none.
 func (w *follower) keepHarmless(ctx context.Context) error {
 	for reported := ""; ; {
-		select {
-		case <-ctx.Done():
+		if !clock.System.Sleep(ctx, upkeepEvery) {
 			return ctx.Err()
-		case <-time.After(upkeepEvery):
 		}
 		if _, err := w.now(ctx); err != nil {
 			return err
 		}
-		if !w.catalog.Load().misfits {
+		if !w.listing.Load().misfits {
 			continue
 		}
 		if err := w.refit(ctx); err != nil && ctx.Err() == nil && err.Error() != reported {
@@ -174,12 +173,12 @@ func (w *follower) forward(ctx context.Context, c commits) error {
 		return err
 	}
 	events := c.events.Take()
-	if slices.ContainsFunc(events, w.catalog.Load().lacks) { // a new partition, say
+	if slices.ContainsFunc(events, w.listing.Load().lacks) { // a new partition, say
 		if _, err := w.look(ctx); err != nil {
 			return err
 		}
 	}
-	if named := w.catalog.Load().name(events); len(named) > 0 {
+	if named := w.listing.Load().name(events); len(named) > 0 {
 		if err := w.deliver(named); err != nil {
 			return err
 		}

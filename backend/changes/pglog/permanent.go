@@ -5,18 +5,16 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
 )
 
 // NoPermanentSlot returns the Part whose installing drops the permanent slot that
 // earlier versions made. A Feed includes it; a file with another feed or none needs
-// it too. On other databases than Postgres it is empty.
+// it too.
 func NoPermanentSlot(db database.DB) install.Part {
-	if db.Dialect() != database.Postgres {
-		return install.Parts{}
-	}
-	return permanentSlot{New(db, "", nil)}
+	return permanentSlot{New(db, catalog.New(db), "", nil)}
 }
 
 type permanentSlot struct{ feed *Feed }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
@@ -34,10 +35,11 @@ const (
 type Feed struct {
 	Log *slog.Logger // for warnings; may be replaced before the first call
 
-	db     database.DB
-	url    string
-	tables []*schema.Table
-	state  install.Table
+	db      database.DB
+	catalog *catalog.Catalog
+	url     string
+	tables  []*schema.Table
+	state   install.Table
 
 	current atomic.Pointer[follower] // nil unless it follows
 
@@ -45,9 +47,9 @@ type Feed struct {
 }
 
 // New returns the feed of db, which is at url. tables are the mapped ones.
-func New(db database.DB, url string, tables []*schema.Table) *Feed {
+func New(db database.DB, definitions *catalog.Catalog, url string, tables []*schema.Table) *Feed {
 	return &Feed{
-		Log: slog.Default(), db: db, url: url, tables: tables,
+		Log: slog.Default(), db: db, catalog: definitions, url: url, tables: tables,
 		state: install.Table{DB: db, Name: stateTable, Version: 1, Columns: "name {name} PRIMARY KEY, state {text}, since xid8"},
 	}
 }
@@ -69,13 +71,13 @@ func (f *Feed) Follow(ctx context.Context, deliver func([]changes.Event) error) 
 	if err := errors.Join(f.checkPublications(ctx), f.checkStandbys(ctx)); err != nil {
 		return err
 	}
-	// The catalog comes first, as the stream needs to know which columns are keys.
+	// The listing comes first, as the stream needs to know which columns are keys.
 	w := newFollower(f, name, deliver)
-	first, err := f.readCatalog(ctx, &catalog{})
+	first, err := f.readListing(ctx, &listing{})
 	if err != nil {
 		return err
 	}
-	w.catalog.Store(first)
+	w.listing.Store(first)
 	conn, err := f.openSlot(ctx, name)
 	if err != nil {
 		return err

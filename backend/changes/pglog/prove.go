@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/clock"
 )
 
 // A proof holds for its tables once the log is delivered up to its end.
@@ -64,10 +65,8 @@ func (w *follower) awaitDelivery(ctx context.Context, end pglogrepl.LSN) (time.D
 // keepLooking notices DDL while nobody asks for proofs.
 func (w *follower) keepLooking(ctx context.Context) error {
 	for {
-		select {
-		case <-ctx.Done():
+		if !clock.System.Sleep(ctx, 2*changes.ProveEvery) {
 			return ctx.Err()
-		case <-time.After(2 * changes.ProveEvery):
 		}
 		if w.looked.Swap(false) {
 			continue
@@ -106,14 +105,14 @@ func (w *follower) renewProof(ctx context.Context, now moment) error {
 			return err
 		}
 	}
-	if err := w.renewCatalog(ctx); err != nil {
+	if err := w.renewListing(ctx); err != nil {
 		return err
 	}
 	if err := w.outdatePending(now.oldest); err != nil {
 		return err
 	}
 	w.last = proof{snapshot: now.snapshot, end: now.end}
-	for id, t := range w.catalog.Load().tables {
+	for id, t := range w.listing.Load().tables {
 		if _, waits := w.pending[id]; t.whole && !waits {
 			w.last.tables = append(w.last.tables, id)
 		}
@@ -121,13 +120,13 @@ func (w *follower) renewProof(ctx context.Context, now moment) error {
 	return nil
 }
 
-// renewCatalog delivers the tables that have changed.
+// renewListing delivers the tables that have changed.
 //
 // Publishing a table does not wait for its writers, and what they wrote before is
 // not sent. So a table whose sources have changed is pending until they have ended.
-func (w *follower) renewCatalog(ctx context.Context) error {
-	old := w.catalog.Load()
-	fresh, err := w.readCatalog(ctx, old)
+func (w *follower) renewListing(ctx context.Context) error {
+	old := w.listing.Load()
+	fresh, err := w.readListing(ctx, old)
 	if err != nil {
 		return err
 	}
@@ -142,7 +141,7 @@ func (w *follower) renewCatalog(ctx context.Context) error {
 		}
 	}
 	// Stored first, so that no later event is delivered under an old name.
-	w.catalog.Store(fresh)
+	w.listing.Store(fresh)
 	var events []changes.Event
 	for _, id := range changed {
 		events = append(events, changes.Event{Table: id})

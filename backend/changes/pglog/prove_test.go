@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/database/postgres"
@@ -55,7 +56,7 @@ func newRig(t *testing.T, server *testserver.Postgres) *rig {
 	r.db = &counter{DB: db}
 	r.app, err = sql.Open("postgres", url)
 	r.ok(err)
-	r.feed = New(r.db, url, []*schema.Table{{Namespace: "public", Name: "a"}, {Namespace: "public", Name: "b"}, {Namespace: "public", Name: "m"}})
+	r.feed = New(r.db, catalog.New(r.db), url, []*schema.Table{{Namespace: "public", Name: "a"}, {Namespace: "public", Name: "b"}, {Namespace: "public", Name: "m"}})
 	r.feed.Log = slog.New(slog.DiscardHandler)
 	statements, err := r.feed.Install(t.Context())
 	r.ok(err)

@@ -43,9 +43,9 @@ type stream struct {
 	ready commits
 }
 
-func newStream(conn *pgconn.PgConn, c *atomic.Pointer[catalog]) *stream {
+func newStream(conn *pgconn.PgConn, c *atomic.Pointer[listing]) *stream {
 	encoding := conn.ParameterStatus("server_encoding")
-	d := decoder{catalog: c, relations: map[uint32]relation{}, unicode: encoding == "UTF8" || encoding == "SQL_ASCII"}
+	d := decoder{listing: c, relations: map[uint32]relation{}, unicode: encoding == "UTF8" || encoding == "SQL_ASCII"}
 	return &stream{conn: conn, decoder: d, arrived: make(chan struct{}, 1)}
 }
 

@@ -20,9 +20,6 @@ const (
 	shortestPause = 2 * time.Millisecond
 	longestPause  = 100 * time.Millisecond
 
-	// On SQLite, deleting locks out the application, so delivered events gather.
-	sqliteLinger = 250 * time.Millisecond
-
 	queryLimit = 30 * time.Second
 )
 

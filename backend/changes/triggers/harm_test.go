@@ -119,7 +119,7 @@ func TestTrimOfAShortOutboxLocksAndLosesNothing(t *testing.T) {
 func TestVirtualColumnsAreReported(t *testing.T) {
 	each(t, func(r *rig) {
 		kind := "VIRTUAL"
-		if install.NeedPostgres(r.Context(), r.db, 18, "") != nil {
+		if r.db.Dialect() == database.Postgres && install.NeedPostgres(r.Context(), r.db, 18, "") != nil {
 			kind = "STORED"
 		}
 		r.exec("CREATE TABLE tracks (id int PRIMARY KEY, place int, side int GENERATED ALWAYS AS (place * 2) " + kind + ")")

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/clock"
 )
 
 const (
@@ -111,10 +112,8 @@ func (f *Feed) renew(ctx context.Context) error {
 // keep renews the lease until that fails or ctx ends.
 func (f *Feed) keep(ctx context.Context) error {
 	for {
-		select {
-		case <-ctx.Done():
+		if !clock.System.Sleep(ctx, renewEvery) {
 			return ctx.Err()
-		case <-time.After(renewEvery):
 		}
 		if err := f.renew(ctx); err != nil {
 			return err

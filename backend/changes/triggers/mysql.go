@@ -10,10 +10,20 @@ import (
 
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
+	mysqldb "github.com/throughline/throughline/backend/database/mysql"
 	"github.com/throughline/throughline/schema"
 )
 
 type mysql struct{ db database.DB }
+
+func (mysql) traits() traits {
+	return traits{
+		eventID: "bigint unsigned PRIMARY KEY", // with AUTO_INCREMENT, one long statement would lock out all other writers
+		unseen:  "; if they exist, this user cannot see them without GRANT TRIGGER ON those tables",
+	}
+}
+
+func (mysql) checkServer(context.Context) error { return nil }
 
 var unusual = regexp.MustCompile(`[^\w.]`)
 
@@ -116,22 +126,17 @@ func (m mysql) wanted(ctx context.Context, t *schema.Table) (wanted []trigger, e
 	return wanted, err
 }
 
-const mysqlCascadesSQL = `SELECT CONCAT(CONSTRAINT_SCHEMA, '.', TABLE_NAME) AS child,
-	CONCAT(UNIQUE_CONSTRAINT_SCHEMA, '.', REFERENCED_TABLE_NAME) AS parent, UPDATE_RULE, DELETE_RULE
-	FROM information_schema.REFERENTIAL_CONSTRAINTS
-	WHERE (UPDATE_RULE NOT IN ('RESTRICT', 'NO ACTION') OR DELETE_RULE NOT IN ('RESTRICT', 'NO ACTION'))`
-
 // ancestors returns t and the tables from which cascades may reach it.
 func (m mysql) ancestors(ctx context.Context, t *schema.Table) ([]*schema.Table, error) {
-	keys, err := m.db.Query(ctx, mysqlCascadesSQL+" ORDER BY 1, 2")
+	keys, err := mysqldb.ForeignKeys(ctx, m.db, mysqldb.Scope{})
 	if err != nil {
 		return nil, err
 	}
 	found := []*schema.Table{t}
 	for i := 0; i < len(found); i++ {
 		for _, k := range keys {
-			id := k.At(1).Text
-			if k.At(0).Text != found[i].ID() || slices.ContainsFunc(found, func(t *schema.Table) bool { return t.ID() == id }) {
+			id := k.Parent
+			if !k.Acts() || k.Child != found[i].ID() || slices.ContainsFunc(found, func(t *schema.Table) bool { return t.ID() == id }) {
 				continue
 			}
 			parent, err := m.db.Describe(ctx, id)

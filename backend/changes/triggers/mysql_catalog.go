@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/throughline/throughline/backend/database"
+	mysqldb "github.com/throughline/throughline/backend/database/mysql"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -25,7 +26,6 @@ const (
 		FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME`
 	mysqlTriggersSQL = `SELECT LEFT(TRIGGER_NAME, 25), TRIGGER_NAME, EVENT_OBJECT_TABLE, UNIX_TIMESTAMP(CREATED)
 		FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = ? AND EVENT_OBJECT_TABLE`
-	mysqlParentsSQL = mysqlCascadesSQL + ` AND CONSTRAINT_SCHEMA = ? AND TABLE_NAME`
 )
 
 var (
@@ -33,14 +33,19 @@ var (
 	errDefiner   = errors.New("the account that created its triggers is gone or may not write " + outboxTable + "; run `throughline install`")
 )
 
-// about runs each of those queries for these tables.
-func (m mysql) about(ctx context.Context, ids []string, queries ...string) (all []schema.Row, err error) {
+// byDatabase returns the tables' own names.
+func byDatabase(ids []string) map[string][]string {
 	names := map[string][]string{}
 	for _, id := range ids {
 		namespace, name, _ := strings.Cut(id, ".")
 		names[namespace] = append(names[namespace], name)
 	}
-	for namespace, names := range names {
+	return names
+}
+
+// about runs each of those queries for these tables.
+func (m mysql) about(ctx context.Context, ids []string, queries ...string) (all []schema.Row, err error) {
+	for namespace, names := range byDatabase(ids) {
 		for _, query := range queries {
 			marks := " IN (?" + strings.Repeat(", ?", len(names)-1) + ")"
 			rows, err := m.db.Query(ctx, query+marks, append([]string{namespace}, names...)...)
@@ -53,20 +58,25 @@ func (m mysql) about(ctx context.Context, ids []string, queries ...string) (all 
 	return all, nil
 }
 
-// cascades returns the foreign keys by which a change may reach these tables, and
+// cascades returns, as text, the foreign keys by which a change may reach these tables, and
 // all the tables on the way.
-func (m mysql) cascades(ctx context.Context, ids []string) (keys []schema.Row, family []string, err error) {
+func (m mysql) cascades(ctx context.Context, ids []string) (keys, family []string, err error) {
 	for len(ids) > 0 {
 		family = append(family, ids...)
-		rows, err := m.about(ctx, ids, mysqlParentsSQL)
-		if err != nil {
-			return nil, nil, err
-		}
-		keys = append(keys, rows...)
 		parents := map[string]bool{}
-		for _, r := range rows {
-			if parent := r.At(1).Text; !slices.Contains(family, parent) {
-				parents[parent] = true
+		for namespace, names := range byDatabase(ids) {
+			found, err := mysqldb.ForeignKeys(ctx, m.db, mysqldb.Scope{Database: namespace, Tables: names})
+			if err != nil {
+				return nil, nil, err
+			}
+			for _, k := range found {
+				if !k.Acts() {
+					continue
+				}
+				keys = append(keys, fmt.Sprint([]string{k.Child, k.Parent}, k.OnUpdate, k.OnDelete))
+				if !slices.Contains(family, k.Parent) {
+					parents[k.Parent] = true
+				}
 			}
 		}
 		ids = slices.Collect(maps.Keys(parents))

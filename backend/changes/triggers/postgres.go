@@ -16,6 +16,12 @@ import (
 
 type postgres struct{ db database.DB }
 
+func (postgres) traits() traits { return traits{eventID: "{serial}"} }
+
+func (p postgres) checkServer(ctx context.Context) error {
+	return install.NeedPostgres(ctx, p.db, 14, "changes: triggers")
+}
+
 func (postgres) literal(text string) string { return pq.QuoteLiteral(text) }
 func (postgres) now() string                { return "extract(epoch FROM now())::bigint" }
 func (postgres) insertNew(into, row string) string {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
@@ -12,6 +13,16 @@ import (
 )
 
 type sqlite struct{ db database.DB }
+
+func (s sqlite) traits() traits {
+	return traits{
+		eventID: "{serial}",
+		linger:  250 * time.Millisecond, // deleting locks out the application, so delivered events gather
+		pulse:   pulse(strings.TrimPrefix(s.db.ID(), "sqlite:") + "-throughline"),
+	}
+}
+
+func (sqlite) checkServer(context.Context) error { return nil }
 
 func (sqlite) literal(text string) string { return quoteText(text) }
 func (sqlite) now() string                { return "unixepoch()" }

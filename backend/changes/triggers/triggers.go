@@ -15,7 +15,6 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
@@ -37,10 +36,9 @@ type Feed struct {
 	tables  []string // IDs
 	mapped  []*schema.Table
 	helpers install.Parts
-	linger  time.Duration // how long a delivered event stays in the outbox
+	traits
 
-	name, cache string // this proxy's and its cache's, in the lease
-	pulse       pulse
+	name, cache string                   // this proxy's and its cache's, in the lease
 	following   atomic.Pointer[follower] // the last one
 }
 
@@ -49,20 +47,10 @@ type Feed struct {
 func New(db database.DB, cache string, tables []*schema.Table) *Feed {
 	f := &Feed{Log: slog.Default(), db: db, mapped: tables, name: rand.Text()}
 	f.cache = digest(cmp.Or(cache, f.name))
-	id := "{serial}"
-	switch db.Dialect() {
-	case database.Postgres:
-		f.dialect = postgres{db}
-	case database.MySQL:
-		// With AUTO_INCREMENT, one long statement would lock out all other writers.
-		f.dialect, id = mysql{db}, "bigint unsigned PRIMARY KEY"
-	case database.SQLite:
-		f.dialect = sqlite{db}
-		f.linger = sqliteLinger
-		f.pulse = pulse(strings.TrimPrefix(db.ID(), "sqlite:") + "-throughline")
-	}
+	f.dialect = dialectOf(db)
+	f.traits = f.dialect.traits()
 	f.helpers = install.Parts{
-		install.Table{DB: db, Name: outboxTable, Version: 1, Columns: "id " + id + ", source {name}, old_keys {text}, new_keys {text}"},
+		install.Table{DB: db, Name: outboxTable, Version: 1, Columns: "id " + f.eventID + ", source {name}, old_keys {text}, new_keys {text}"},
 		install.Table{DB: db, Name: watchedTable, Version: 1, Columns: "source {name} PRIMARY KEY, fingerprint {name}"},
 		install.Table{DB: db, Name: followerTable, Version: 1, Columns: "id integer PRIMARY KEY, holder {name}, expires bigint"},
 	}
@@ -70,27 +58,6 @@ func New(db database.DB, cache string, tables []*schema.Table) *Feed {
 		f.tables = append(f.tables, t.ID())
 	}
 	return f
-}
-
-// A dialect is what differs between databases.
-type dialect interface {
-	// wanted returns the triggers that report t's changes. They follow from the
-	// catalog and t's groups alone.
-	wanted(ctx context.Context, t *schema.Table) ([]trigger, error)
-	// safeguards returns the triggers that the helper tables need. They are named as if
-	// they reported on outboxTable.
-	safeguards(ctx context.Context) ([]trigger, error)
-	// present returns the installed triggers, of all tables.
-	present(ctx context.Context) ([]trigger, error)
-	// unused returns statements that drop what only the dropped triggers need.
-	unused(ctx context.Context, kept []trigger) ([]string, error)
-	// fingerprints reads the catalog for these tables. It may leave out those that are gone.
-	fingerprints(ctx context.Context, ids []string) (map[string]fingerprint, error)
-
-	literal(text string) string
-	now() string                       // the database's clock, in Unix seconds
-	insertNew(into, row string) string // does nothing if the key is taken
-	deleteEvents(ids string) string
 }
 
 // A trigger is named for the table that it reports on and for its own text, so
@@ -119,7 +86,7 @@ func namePrefix(source string) string { return install.Prefix + digest(source) +
 type difference struct{ missing, outdated, kept []trigger }
 
 func (f *Feed) compare(ctx context.Context, ids ...string) (d difference, err error) {
-	if err := install.NeedPostgres(ctx, f.db, 14, "changes: triggers"); err != nil {
+	if err := f.dialect.checkServer(ctx); err != nil {
 		return d, err
 	}
 	if d.kept, err = f.dialect.present(ctx); err != nil {
@@ -155,7 +122,7 @@ func (f *Feed) wanted(ctx context.Context, id string, present []trigger) (wanted
 	if t == nil || err != nil {
 		return nil, false, err
 	}
-	t.TakeGroups(f.mapped)
+	t = t.WithGroups(f.mapped)
 	// What another file's collections had reported stays, so that all files agree.
 	t.Groups = append(slices.Clip(t.Groups), reported(t, present))
 	wanted, err = f.dialect.wanted(ctx, t)
@@ -270,16 +237,14 @@ func (f *Feed) Check(ctx context.Context) error {
 		lacking = append(lacking, t.on)
 	}
 	slices.Sort(lacking)
-	err = fmt.Errorf("the triggers on %s are missing, disabled or out of date; %w", strings.Join(slices.Compact(lacking), ", "), install.ErrMissing)
-	if f.db.Dialect() == database.MySQL {
-		err = fmt.Errorf("%w; if they exist, this user cannot see them without GRANT TRIGGER ON those tables", err)
-	}
+	tables := strings.Join(slices.Compact(lacking), ", ")
+	err = fmt.Errorf("the triggers on %s are missing, disabled or out of date; %w%s", tables, install.ErrMissing, f.unseen)
 	return errors.Join(problems, err)
 }
 
 // checkRights tries the follower's statements on no rows.
 func (f *Feed) checkRights(ctx context.Context) (problems error) {
-	if f.db.Dialect() == database.SQLite {
+	if !f.db.Dialect().HasAccounts() {
 		return nil
 	}
 	grantee, err := install.Grantee(ctx, f.db)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/changes/pglog"
 	"github.com/throughline/throughline/backend/database"
@@ -325,7 +326,7 @@ func TestAnOldPostgresIsNamed(t *testing.T) {
 		tables := []*schema.Table{r.table("users")}
 		for want, feed := range map[string]install.Part{
 			"needs Postgres 14 or later, and the server is version 13": New(older{r.db, "130009"}, r.url, tables),
-			"needs Postgres 13 or later, and the server is version 12": pglog.New(older{r.db, "120017"}, r.url, tables),
+			"needs Postgres 13 or later, and the server is version 12": pglog.New(older{r.db, "120017"}, catalog.New(r.db), r.url, tables),
 		} {
 			_, err := feed.Install(r.Context())
 			for _, err := range []error{err, feed.Check(r.Context())} {

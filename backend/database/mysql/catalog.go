@@ -53,13 +53,6 @@ WHERE ` + ofTable + ` AND NON_UNIQUE = 0 ORDER BY INDEX_NAME <> 'PRIMARY', INDEX
 	// The proxy's own triggers write only its outbox.
 	triggersSQL = `SELECT COUNT(*) > 0 FROM information_schema.TRIGGERS
 WHERE EVENT_OBJECT_SCHEMA = ? AND EVENT_OBJECT_TABLE = ? AND TRIGGER_NAME NOT LIKE 'throughline\_%'`
-
-	userSchemas = " NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
-	actionsSQL  = `SELECT CONCAT(UNIQUE_CONSTRAINT_SCHEMA, '.', REFERENCED_TABLE_NAME) parent, CONCAT(CONSTRAINT_SCHEMA, '.', TABLE_NAME) child,
-	DELETE_RULE NOT IN ('RESTRICT', 'NO ACTION') ondelete, UPDATE_RULE NOT IN ('RESTRICT', 'NO ACTION') onupdate
-FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA` + userSchemas + ` ORDER BY 1, 2`
-	referencesSQL = `SELECT CONCAT(TABLE_SCHEMA, '.', TABLE_NAME) name, REFERENCED_COLUMN_NAME part FROM information_schema.KEY_COLUMN_USAGE
-WHERE REFERENCED_TABLE_SCHEMA = ? AND REFERENCED_TABLE_NAME = ? AND TABLE_SCHEMA` + userSchemas
 )
 
 type relation struct {
@@ -121,16 +114,21 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 func (db *DB) describe(ctx context.Context, r relation) (*schema.Table, error) {
 	t := &table{name: r.quoted(), columns: map[string]*column{}, keys: map[string][]string{}}
 	var (
-		attributes          []attribute
-		indexes, references []part
-		keys                []database.ForeignKey
+		attributes []attribute
+		indexes    []part
 	)
-	for query, dest := range map[string]any{attributesSQL: &attributes, indexesSQL: &indexes, referencesSQL: &references} {
-		if err := db.pool.SelectContext(ctx, dest, query, r.Namespace, r.Name); err != nil {
-			return nil, err
-		}
+	if err := db.pool.SelectContext(ctx, &attributes, attributesSQL, r.Namespace, r.Name); err != nil {
+		return nil, err
 	}
-	if err := db.pool.SelectContext(ctx, &keys, actionsSQL); err != nil {
+	if err := db.pool.SelectContext(ctx, &indexes, indexesSQL, r.Namespace, r.Name); err != nil {
+		return nil, err
+	}
+	keys, err := ForeignKeys(ctx, db, Scope{})
+	if err != nil {
+		return nil, err
+	}
+	referenced, err := referencesTo(ctx, db, r)
+	if err != nil {
 		return nil, err
 	}
 	var name, definition string
@@ -145,11 +143,11 @@ func (db *DB) describe(ctx context.Context, r relation) (*schema.Table, error) {
 	described := &schema.Table{Namespace: r.Namespace, Name: r.Name, Triggers: triggers, Native: t}
 	t.assemble(described, attributes, indexes)
 	for i, k := range keys {
-		keys[i].Columns = partsOf(references, k.Child)
+		keys[i].Columns = partsOf(referenced, k.Child)
 	}
 	described.Cascades = database.Cascades(described.ID(), keys)
 	for _, c := range described.Columns {
-		c.Plain = c.Plain && !slices.ContainsFunc(references, func(p part) bool { return strings.EqualFold(p.Part, c.Name) })
+		c.Plain = c.Plain && !slices.ContainsFunc(referenced, func(p part) bool { return strings.EqualFold(p.Part, c.Name) })
 	}
 	return described, nil
 }

@@ -38,16 +38,16 @@ func status(ctx context.Context, c conn, prefix, last string) (s database.Status
 	var lsn, page, segment uint64
 	var privileged bool
 	err = c.QueryRowContext(context.WithoutCancel(ctx), prefix+statusSQL+last).
-		Scan(&s.ID, &s.Server, &s.Term, &s.Writable, &lsn, &page, &segment, &s.Snapshot, &privileged, &s.Settings)
+		Scan(&s.ID, &s.Server, &s.Timeline, &s.Writable, &lsn, &page, &segment, &s.Snapshot, &privileged, &s.Settings)
 	if parts := strings.Split(s.Snapshot, ":"); len(parts) < 2 || parts[0] != parts[1] {
 		s.Snapshot = "" // a standby does not say which transactions in between are over
 	}
 	switch {
 	case err != nil:
-	case s.Term != 0:
+	case s.Timeline != 0:
 		s.Visible = database.Position{}
-		s.Visible.Add(strconv.Itoa(int(s.Term)), 0, recordEnd(lsn, page, segment))
-		s.History, s.Promoted = s.Visible, s.Term > 1
+		s.Visible.Add(strconv.Itoa(int(s.Timeline)), 0, recordEnd(lsn, page, segment))
+		s.History, s.Promoted = s.Visible, s.Timeline > 1
 	case privileged:
 		s.Fault = errors.New("it is not streaming from a primary")
 	default:

@@ -22,7 +22,7 @@ const (
 	rivalLimit = time.Minute
 )
 
-// findPrimary begins the first reign. Having no memory of which of two writable
+// findPrimary begins the first term. Having no memory of which of two writable
 // servers the running proxies use, it refuses to choose.
 func (s *Set) findPrimary(ctx context.Context) error {
 	var all sync.WaitGroup
@@ -63,7 +63,7 @@ func (s *Set) findPrimary(ctx context.Context) error {
 // mayFollow reports whether next can have been promoted from a replica of last.
 func mayFollow(next, last database.Status) bool {
 	related := last.Fault != nil || len(next.History.Within(last.History)) > 0
-	return next.ID == last.ID && (next.Term > last.Term || next.Term == last.Term && related)
+	return next.ID == last.ID && (next.Timeline > last.Timeline || next.Timeline == last.Timeline && related)
 }
 
 // crown makes m the primary.
@@ -79,7 +79,7 @@ func (s *Set) crown(ctx context.Context, m *member, successor bool) error {
 	}
 	m.reported.Store("")
 	m.wasReplica = false
-	if old := s.reign.Swap(newReign(db, m, m.seen.Status, successor)); old != nil {
+	if old := s.term.Swap(newTerm(db, m, m.seen.Status, successor)); old != nil {
 		old.end()
 		s.barred[old.first.Server] = true
 		s.background.Go(func() { _ = old.Close() })
@@ -90,10 +90,10 @@ func (s *Set) crown(ctx context.Context, m *member, successor bool) error {
 
 // elect takes note of what m has answered during r, and makes it the primary if
 // r's has gone and m is the one server that can succeed it.
-func (s *Set) elect(ctx context.Context, r *reign, m *member, seen sighting, problem error) {
+func (s *Set) elect(ctx context.Context, r *primaryTerm, m *member, seen sighting, problem error) {
 	s.electing.Lock()
 	defer s.electing.Unlock()
-	if s.reign.Load() != r {
+	if s.term.Load() != r {
 		return
 	}
 	m.seen = seen
@@ -127,7 +127,7 @@ func (s *Set) elect(ctx context.Context, r *reign, m *member, seen sighting, pro
 
 // advance takes note of the primary's progress. It reports false if the log has
 // gone back instead, as after a crash or a restore.
-func (r *reign) advance(now database.Status) bool {
+func (r *primaryTerm) advance(now database.Status) bool {
 	if !now.History.Covers(r.last.Visible) {
 		return false
 	}
@@ -139,7 +139,7 @@ func (r *reign) advance(now database.Status) bool {
 
 // noteRival deals with a server that takes writes while the primary does. Unless
 // it has just been a replica, it may be an old primary that has come back.
-func (s *Set) noteRival(r *reign, m *member) {
+func (s *Set) noteRival(r *primaryTerm, m *member) {
 	if !m.seen.leads() || m.seen.Server == r.first.Server {
 		m.rivalSince, m.stray = time.Time{}, false
 		return
@@ -154,7 +154,7 @@ func (s *Set) noteRival(r *reign, m *member) {
 }
 
 // succeeds reports whether m may be the primary once r's is not.
-func (s *Set) succeeds(r *reign, m *member) bool {
+func (s *Set) succeeds(r *primaryTerm, m *member) bool {
 	seen := m.seen
 	switch {
 	case !seen.leads() || seen.ID != r.ID():
@@ -163,7 +163,7 @@ func (s *Set) succeeds(r *reign, m *member) bool {
 		return true
 	case m.stray || !mayFollow(seen.Status, r.last) || m.listed && m != r.member && !seen.Promoted:
 		return false
-	case !s.barred[seen.Server] || seen.Term > r.last.Term:
+	case !s.barred[seen.Server] || seen.Timeline > r.last.Timeline:
 		return true
 	case r.proof == nil:
 		return m.wasReplica

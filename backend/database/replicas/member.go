@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/backend/database"
 )
 
@@ -55,15 +56,15 @@ type member struct {
 	stray      bool      // it did so for longer than a failover takes
 }
 
-// A verdict holds for one reign.
+// A verdict holds for one term.
 type verdict struct {
-	under   *reign
+	under   *primaryTerm
 	problem error
 }
 
 // An overtaking is a replica that was found ahead of the primary.
 type overtaking struct {
-	under  *reign
+	under  *primaryTerm
 	server string
 }
 
@@ -101,7 +102,7 @@ func (m *member) hangUp() {
 }
 
 // problem returns nil if m is a replica that may be asked.
-func (m *member) problem(r *reign) error {
+func (m *member) problem(r *primaryTerm) error {
 	switch v := m.verdict.Load(); {
 	case v.under != r:
 		return errUnknown
@@ -138,10 +139,8 @@ func (s *Set) look(ctx context.Context, m *member, primary *database.Status) (se
 func (s *Set) watch(m *member) {
 	for {
 		_ = s.examine(s.closing, m)
-		select {
-		case <-s.closing.Done():
+		if !clock.System.Sleep(s.closing, watchEvery) {
 			return
-		case <-time.After(watchEvery):
 		}
 	}
 }
@@ -150,7 +149,7 @@ func (s *Set) watch(m *member) {
 func (s *Set) examine(ctx context.Context, m *member) error {
 	m.examining.Lock()
 	defer m.examining.Unlock()
-	r := s.reign.Load()
+	r := s.term.Load()
 	var primary *database.Status
 	if m != r.member {
 		primary = r.glance(ctx)
@@ -170,14 +169,14 @@ func (s *Set) examine(ctx context.Context, m *member) error {
 	}
 	m.verdict.Store(&verdict{r, problem})
 	// A replica's return is reported by its first load, which may fail yet.
-	if s.elect(ctx, r, m, seen, problem); problem != nil && s.reign.Load() == r {
+	if s.elect(ctx, r, m, seen, problem); problem != nil && s.term.Load() == r {
 		s.report(m, problem)
 	}
 	return problem
 }
 
 // glance returns nil if the primary does not answer as one.
-func (r *reign) glance(ctx context.Context) *database.Status {
+func (r *primaryTerm) glance(ctx context.Context) *database.Status {
 	ctx, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
 	status, err := r.status(ctx)
@@ -189,7 +188,7 @@ func (r *reign) glance(ctx context.Context) *database.Status {
 
 // judge returns nil for a replica that has caught up with primary, which was
 // asked before it.
-func (s *Set) judge(ctx context.Context, r *reign, m *member, seen sighting, primary *database.Status) error {
+func (s *Set) judge(ctx context.Context, r *primaryTerm, m *member, seen sighting, primary *database.Status) error {
 	switch {
 	case seen.err != nil:
 		return seen.err

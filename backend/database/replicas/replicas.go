@@ -27,7 +27,7 @@ type Set struct {
 	open    database.Opener
 	log     *slog.Logger
 	members []*member // the database's own address, then the replicas
-	reign   atomic.Pointer[reign]
+	term    atomic.Pointer[primaryTerm]
 	turn    atomic.Uint64
 
 	electing sync.Mutex
@@ -63,18 +63,18 @@ func (s *Set) Close() error {
 	for _, m := range s.members {
 		m.close()
 	}
-	if r := s.reign.Load(); r != nil {
+	if r := s.term.Load(); r != nil {
 		return r.Close()
 	}
 	return nil
 }
 
 // Primary implements database.Failover.
-func (s *Set) Primary() database.Primary { return s.reign.Load().Primary }
+func (s *Set) Primary() database.Primary { return s.term.Load().Primary }
 
 // Load implements database.DB.
 func (s *Set) Load(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
-	r := s.reign.Load()
+	r := s.term.Load()
 	primary, err := r.status(ctx)
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func (s *Set) Load(ctx context.Context, index *schema.Index, keys []schema.Row) 
 }
 
 // pick takes the usable replicas in turn. It returns nil if there is none.
-func (s *Set) pick(r *reign) *member {
+func (s *Set) pick(r *primaryTerm) *member {
 	usable := slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return m.problem(r) != nil })
 	if len(usable) == 0 {
 		return nil
@@ -139,7 +139,7 @@ type Stats struct {
 
 // Stats describes the database's own address, and then each replica.
 func (s *Set) Stats() []Stats {
-	r := s.reign.Load()
+	r := s.term.Load()
 	stats := make([]Stats, len(s.members))
 	for i, m := range s.members {
 		stats[i] = Stats{Address: m.address, Primary: m == r.member, Loads: m.loads.Load(), Problem: m.problem(r)}
@@ -151,20 +151,20 @@ func (s *Set) Stats() []Stats {
 }
 
 // ID implements database.DB. It outlasts failovers.
-func (s *Set) ID() string { return s.reign.Load().ID() }
+func (s *Set) ID() string { return s.term.Load().ID() }
 
 // Dialect implements database.DB.
-func (s *Set) Dialect() database.Dialect { return s.reign.Load().Dialect() }
+func (s *Set) Dialect() database.Dialect { return s.term.Load().Dialect() }
 
 // LoadSQL implements database.DB.
-func (s *Set) LoadSQL(index *schema.Index) string { return s.reign.Load().LoadSQL(index) }
+func (s *Set) LoadSQL(index *schema.Index) string { return s.term.Load().LoadSQL(index) }
 
 // Tables implements schema.Catalog.
-func (s *Set) Tables(ctx context.Context) ([]string, error) { return s.reign.Load().Tables(ctx) }
+func (s *Set) Tables(ctx context.Context) ([]string, error) { return s.term.Load().Tables(ctx) }
 
 // Describe implements schema.Catalog.
 func (s *Set) Describe(ctx context.Context, name string) (*schema.Table, error) {
-	return s.reign.Load().Describe(ctx, name)
+	return s.term.Load().Describe(ctx, name)
 }
 
 // List implements database.DB.
@@ -178,26 +178,26 @@ func (s *Set) List(ctx context.Context, page database.Page) ([]schema.Row, error
 
 // DescribeCollection implements schema.Catalog.
 func (s *Set) DescribeCollection(ctx context.Context, m *schema.Mapping) ([]*schema.Column, error) {
-	return s.reign.Load().DescribeCollection(ctx, m)
+	return s.term.Load().DescribeCollection(ctx, m)
 }
 
 // Trace implements schema.Catalog.
 func (s *Set) Trace(ctx context.Context, c *schema.Collection) (schema.Trace, error) {
-	return s.reign.Load().Trace(ctx, c)
+	return s.term.Load().Trace(ctx, c)
 }
 
 // TraceView implements schema.Catalog.
 func (s *Set) TraceView(ctx context.Context, name string) (*schema.Trace, error) {
-	return s.reign.Load().TraceView(ctx, name)
+	return s.term.Load().TraceView(ctx, name)
 }
 
 // SelectSQL implements database.DB.
-func (s *Set) SelectSQL(of database.Selection) string { return s.reign.Load().SelectSQL(of) }
+func (s *Set) SelectSQL(of database.Selection) string { return s.term.Load().SelectSQL(of) }
 
 // Select implements database.DB. Its rows are cached, so as for Load the primary must
 // show that it still is one.
 func (s *Set) Select(ctx context.Context, of database.Selection) error {
-	r := s.reign.Load()
+	r := s.term.Load()
 	if _, err := r.status(ctx); err != nil {
 		return err
 	}
@@ -227,10 +227,10 @@ func (s *Set) Begin(ctx context.Context, lockWait time.Duration) (database.Tx, e
 	return tx{x, r}, nil
 }
 
-// writable returns the primary, unless it has been demoted. That ends Postgres's
-// connections, while MySQL keeps them and even lets its administrators write.
-func (s *Set) writable(ctx context.Context) (r *reign, err error) {
-	if r = s.reign.Load(); r.Dialect() == database.MySQL {
+// writable returns the primary, unless it has been demoted.
+func (s *Set) writable(ctx context.Context) (r *primaryTerm, err error) {
+	r = s.term.Load()
+	if r.Dialect().OutlastsDemotion() {
 		_, err = r.status(ctx)
 	}
 	return r, err

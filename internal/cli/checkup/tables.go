@@ -20,14 +20,15 @@ type account struct {
 }
 
 func accountOf(ctx context.Context, db database.DB) (a account, err error) {
-	if a.db = db; db.Dialect() != database.SQLite {
+	a.db = db
+	if db.Dialect().HasAccounts() {
 		a.grantee, err = install.Grantee(ctx, db)
 	}
 	return a, err
 }
 
 func (a account) grant(privileges string, t *schema.Table) string {
-	return fmt.Sprintf("GRANT %s ON %s TO %s;", privileges, survey.Quoted(a.db.Dialect(), t), a.grantee)
+	return fmt.Sprintf("GRANT %s ON %s TO %s;", privileges, a.db.Dialect().QuoteTable(t), a.grantee)
 }
 
 // grantOn names the columns if the user has the privilege on others.
@@ -35,7 +36,7 @@ func (a account) grantOn(access *survey.Access, p survey.Privilege, columns []st
 	if !access.Any(p) || columns == nil {
 		return a.grant(string(p), t)
 	}
-	return a.grant(fmt.Sprintf("%s (%s)", p, quoteAll(a.db.Dialect(), columns)), t)
+	return a.grant(fmt.Sprintf("%s (%s)", p, a.db.Dialect().QuoteAll(columns)), t)
 }
 
 func writes(m *schema.Mapping) bool { return !m.ReadOnly }
@@ -98,7 +99,7 @@ func (r *Report) reads(ctx context.Context, me account, t *schema.Table, access 
 	}
 	if access.RowSecurity {
 		r.warnf(subject, "row-level security applies, so rows that its policies hide from this user read as absent, and all clients see the same rows; "+
-			"if that is not meant, run: CREATE POLICY throughline ON %s TO %s USING (true);", survey.Quoted(d, t), me.grantee)
+			"if that is not meant, run: CREATE POLICY throughline ON %s TO %s USING (true);", d.QuoteTable(t), me.grantee)
 	}
 }
 
@@ -160,7 +161,7 @@ func (r *Report) Collections(ctx context.Context, db database.DB, bound *schema.
 		indexed, err := survey.Indexed(ctx, db, t, names)
 		if r.Error("database", err); err == nil && !indexed {
 			r.warnf(fmt.Sprintf("key %q", m.Pattern), "no index finds its members, so each load reads all of %s; run: CREATE INDEX %s ON %s (%s);",
-				t.ID(), d.Quote(t.Name+"_"+strings.Join(names, "_")+"_idx"), survey.Quoted(d, t), quoteAll(d, names))
+				t.ID(), d.Quote(t.Name+"_"+strings.Join(names, "_")+"_idx"), d.QuoteTable(t), d.QuoteAll(names))
 		}
 	}
 }

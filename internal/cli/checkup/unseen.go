@@ -18,7 +18,7 @@ func (r *Report) Unseen(ctx context.Context, db database.DB, config *schema.Conf
 	if trusting := slices.DeleteFunc(slices.Clone(cached), func(t *schema.Table) bool { return !t.OnlyProxies }); len(trusting) > 0 {
 		r.otherWriters(ctx, db, trusting)
 	}
-	if config.Changes != schema.ChangesOff && db.Dialect() == database.MySQL {
+	if config.Changes != schema.ChangesOff && db.Dialect().HidesCascades() {
 		r.unloggedCascades(ctx, db, cached)
 	}
 }

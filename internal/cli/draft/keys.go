@@ -9,7 +9,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/throughline/throughline/backend/database"
-	"github.com/throughline/throughline/backend/survey"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -49,8 +48,7 @@ func arrange(ctx context.Context, db database.DB, key *schema.Index) ([]*schema.
 	if !slices.ContainsFunc(columns[:len(columns)-1], mayHoldColon) {
 		return columns, nil
 	}
-	names := database.List(columns, ", ", func(_ int, c *schema.Column) string { return d.Quote(c.Name) })
-	rows, err := db.Query(ctx, fmt.Sprintf("SELECT %s FROM %s LIMIT %d", names, survey.Quoted(d, key.Table), sampleSize))
+	rows, err := db.Query(ctx, fmt.Sprintf("SELECT %s FROM %s LIMIT %d", d.QuoteAll(database.Names(columns)), d.QuoteTable(key.Table), sampleSize))
 	for i, c := range slices.Backward(columns) {
 		if c.Kind == schema.Time || mayHoldColon(c) && slices.ContainsFunc(rows, func(row schema.Row) bool { return strings.Contains(row.At(i).Text, ":") }) {
 			return append(slices.Delete(columns, i, i+1), c), err

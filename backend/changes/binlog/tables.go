@@ -7,24 +7,30 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/database"
+	mysqldb "github.com/throughline/throughline/backend/database/mysql"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/schema"
 )
 
-// A catalog supplies what the log leaves out. It tells of the present, so it may
-// be ahead of an event; but then the DDL in between is still to come in the log,
-// and invalidates the table.
-type catalog struct {
+// An interpreter supplies from the catalog what the log leaves out. That tells of the
+// present, so it may be ahead of an event; but then the DDL in between is still to come
+// in the log, and invalidates the table.
+type interpreter struct {
 	db        database.DB
+	catalog   *catalog.Catalog
 	mapped    []*schema.Table
 	databases []string // those whose tables are delivered
 	folds     bool     // table names are not case-sensitive
 
-	keys     []database.ForeignKey // nil until needed
-	complete []string              // what covered returns; nil until needed
-	tables   map[name]*table       // nil for one that is of no concern
+	keys    *catalog.Overall[all, []database.ForeignKey]
+	covered *catalog.Overall[all, []string]
+	tables  *catalog.Overall[name, *table] // nil for one that is of no concern
 }
+
+// all stands for the interpreter's databases together.
+type all struct{}
 
 type table struct {
 	id        string
@@ -43,65 +49,64 @@ func databases(home string, tables []*schema.Table) []string {
 	return slices.Compact(names)
 }
 
-func newCatalog(ctx context.Context, db database.DB, mapped []*schema.Table) (*catalog, error) {
-	c := &catalog{db: db, mapped: mapped, tables: map[name]*table{}}
+func newInterpreter(ctx context.Context, f *Feed) (*interpreter, error) {
+	c := &interpreter{db: f.db, catalog: f.catalog, mapped: f.tables}
+	c.keys = catalog.DeriveOverall(f.catalog, c.readKeys)
+	c.covered = catalog.DeriveOverall(f.catalog, c.readCovered)
+	c.tables = catalog.DeriveOverall(f.catalog, c.readTable)
 	rows, err := c.query(ctx, "SELECT DATABASE(), @@lower_case_table_names")
 	if err != nil {
 		return nil, err
 	}
-	c.databases, c.folds = databases(rows[0].At(0).Text, mapped), rows[0].At(1).Text != "0"
+	c.databases, c.folds = databases(rows[0].At(0).Text, f.tables), rows[0].At(1).Text != "0"
 	return c, nil
 }
 
-func (c *catalog) query(ctx context.Context, statement string, args ...string) ([]schema.Row, error) {
+func (c *interpreter) query(ctx context.Context, statement string, args ...string) ([]schema.Row, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return c.db.Query(ctx, statement, args...)
 }
 
-func (c *catalog) forget() {
-	c.keys, c.complete = nil, nil
-	clear(c.tables)
-}
+func (c *interpreter) same(a, b string) bool { return a == b || c.folds && strings.EqualFold(a, b) }
 
-func (c *catalog) same(a, b string) bool { return a == b || c.folds && strings.EqualFold(a, b) }
-
-func (c *catalog) covers(database string) bool {
+func (c *interpreter) covers(database string) bool {
 	return slices.ContainsFunc(c.databases, func(d string) bool { return c.same(d, database) })
 }
 
-func (c *catalog) delivers(n name) bool {
+func (c *interpreter) delivers(n name) bool {
 	return c.covers(n.database) && !strings.HasPrefix(n.table, install.Prefix)
 }
 
-// id spells a name as the cache does.
-func (c *catalog) id(n name) string {
+// id spells a table's ID as the cache does.
+func (c *interpreter) id(spelled string) string {
 	if !c.folds {
-		return n.id()
+		return spelled
 	}
-	if at := slices.IndexFunc(c.mapped, func(t *schema.Table) bool { return c.same(t.ID(), n.id()) }); at >= 0 {
+	if at := slices.IndexFunc(c.mapped, func(t *schema.Table) bool { return c.same(t.ID(), spelled) }); at >= 0 {
 		return c.mapped[at].ID()
 	}
-	return strings.ToLower(n.id())
+	return strings.ToLower(spelled)
 }
 
 // touched returns the IDs of the tables that a statement may have changed. The
 // empty ID stands for all.
-func (c *catalog) touched(ctx context.Context, e effect, names []name, text string) (ids []string, err error) {
+func (c *interpreter) touched(ctx context.Context, e effect, names []name, text string) (ids []string, err error) {
 	if e == harmless || e == regrants {
 		return nil, nil
 	}
-	if err := c.loadKeys(ctx); err != nil {
+	keys, err := c.keys.Get(ctx, all{})
+	if err != nil {
 		return nil, err
 	}
 	switch e {
 	case redefines:
 		for _, n := range names {
 			if c.delivers(n) {
-				ids = append(ids, c.id(n))
+				ids = append(ids, c.id(n.id()))
 			}
 			// Earlier events were read with this later catalog, which may have hidden their cascades.
-			for _, cascade := range database.Cascades(c.id(n), c.keys) {
+			for _, cascade := range database.Cascades(c.id(n.id()), keys) {
 				ids = append(ids, cascade.Tables...)
 			}
 		}
@@ -111,7 +116,7 @@ func (c *catalog) touched(ctx context.Context, e effect, names []name, text stri
 		}
 	default:
 		concerned := slices.Clone(c.databases)
-		for _, k := range c.keys {
+		for _, k := range keys {
 			parent, _, _ := strings.Cut(k.Parent, ".")
 			concerned = append(concerned, parent)
 		}
@@ -123,51 +128,34 @@ func (c *catalog) touched(ctx context.Context, e effect, names []name, text stri
 	return ids, nil
 }
 
-// keysQuery finds a database's foreign keys, a row for each column. A key whose
-// rules this account may not see is taken to cascade.
-const keysQuery = `SELECT k.referenced_table_schema, k.referenced_table_name, k.table_name, k.referenced_column_name,
-	r.delete_rule, r.update_rule
-FROM information_schema.key_column_usage k
-LEFT JOIN information_schema.referential_constraints r
-	ON r.constraint_schema = ? AND r.table_name = k.table_name AND r.constraint_name = k.constraint_name
-WHERE k.table_schema = ? AND k.referenced_table_name IS NOT NULL`
-
-func (c *catalog) loadKeys(ctx context.Context) error {
-	if c.keys != nil {
-		return nil
-	}
-	acts := func(rule schema.Value) bool { return rule.Text != "RESTRICT" && rule.Text != "NO ACTION" }
-	keys := []database.ForeignKey{}
+func (c *interpreter) readKeys(ctx context.Context, _ all) (keys []database.ForeignKey, err error) {
 	for _, d := range c.databases {
-		rows, err := c.query(ctx, keysQuery, d, d)
+		reading, cancel := context.WithTimeout(ctx, patience)
+		found, err := mysqldb.ForeignKeyColumns(reading, c.db, mysqldb.Scope{Database: d})
+		cancel()
 		if err != nil {
-			return err
+			return nil, err
 		}
-		for _, row := range rows {
-			keys = append(keys, database.ForeignKey{
-				Parent: c.id(name{row.At(0).Text, row.At(1).Text}), Child: c.id(name{d, row.At(2).Text}),
-				Columns: []string{row.At(3).Text}, OnDelete: acts(row.At(4)), OnUpdate: acts(row.At(5)),
-			})
+		for _, k := range found {
+			k.Parent = c.id(k.Parent)
+			k.Child = c.id(k.Child)
+			keys = append(keys, k)
 		}
 	}
-	c.keys = keys
-	return nil
+	return keys, nil
 }
 
 const columnsQuery = `SELECT column_name, data_type, column_type, character_set_name, character_octet_length, extra,
 	NULLIF(datetime_precision, 0)
 FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position`
 
-func (c *catalog) table(ctx context.Context, n name) (*table, error) {
-	if t, known := c.tables[n]; known {
-		return t, nil
-	}
-	if err := c.loadKeys(ctx); err != nil {
+func (c *interpreter) readTable(ctx context.Context, n name) (*table, error) {
+	keys, err := c.keys.Get(ctx, all{})
+	if err != nil {
 		return nil, err
 	}
-	t := &table{id: c.id(n), delivered: c.delivers(n), cascades: database.Cascades(c.id(n), c.keys)}
+	t := &table{id: c.id(n.id()), delivered: c.delivers(n), cascades: database.Cascades(c.id(n.id()), keys)}
 	if !t.delivered && t.cascades == nil {
-		c.tables[n] = nil
 		return nil, nil //nolint:nilnil // as Describe
 	}
 	rows, err := c.query(ctx, columnsQuery, n.database, n.table)
@@ -176,13 +164,13 @@ func (c *catalog) table(ctx context.Context, n name) (*table, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	described, err := c.db.Describe(ctx, t.id)
+	described, err := c.catalog.Describe(ctx, t.id)
 	if errors.Is(err, database.ErrUnavailable) { // any other refusal means that it cannot be mapped
 		return nil, err
 	}
 	keyed := map[string]*schema.Column{}
 	if t.named = described != nil && described.Primary != nil; t.named {
-		described.TakeGroups(c.mapped)
+		described = described.WithGroups(c.mapped)
 		for _, key := range described.Columns {
 			if described.Identifies(key) {
 				keyed[key.Name] = key
@@ -202,6 +190,5 @@ func (c *catalog) table(ctx context.Context, n name) (*table, error) {
 		}
 		t.columns = append(t.columns, col)
 	}
-	c.tables[n] = t
 	return t, nil
 }

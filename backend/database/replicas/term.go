@@ -11,8 +11,8 @@ import (
 
 var errReadOnly = database.Unavailable(errors.New("the primary is read-only, and no other server has taken its place"))
 
-// A reign is one server's time as the primary. Its connections lead to no other.
-type reign struct {
+// A primaryTerm is one server's time as the primary. Its connections lead to no other.
+type primaryTerm struct {
 	database.Server
 	database.Primary
 	end    context.CancelFunc
@@ -25,9 +25,9 @@ type reign struct {
 	proof database.Position // of its first commits, which only its own replicas have
 }
 
-func newReign(db database.Server, m *member, first database.Status, successor bool) *reign {
-	r := &reign{Server: db, member: m, first: first, last: first, Primary: database.Primary{URL: m.url, Successor: successor}}
-	r.Reign, r.end = context.WithCancel(context.Background())
+func newTerm(db database.Server, m *member, first database.Status, successor bool) *primaryTerm {
+	r := &primaryTerm{Server: db, member: m, first: first, last: first, Primary: database.Primary{URL: m.url, Successor: successor}}
+	r.Term, r.end = context.WithCancel(context.Background())
 	r.asks = batch.Queue[*ask]{Run: r.answer, Patience: 3 * time.Millisecond, Lanes: 4}
 	return r
 }
@@ -39,7 +39,7 @@ type ask struct {
 
 // status returns the primary's as of some moment after the call began. It fails
 // if the server is no longer the primary.
-func (r *reign) status(ctx context.Context) (database.Status, error) {
+func (r *primaryTerm) status(ctx context.Context) (database.Status, error) {
 	var a ask
 	deadline, _ := ctx.Deadline()
 	if err := r.asks.Do(&a, batch.Terms{Deadline: deadline}); err != nil {
@@ -48,7 +48,7 @@ func (r *reign) status(ctx context.Context) (database.Status, error) {
 	return a.status, a.err
 }
 
-func (r *reign) answer(ctx context.Context, asks []*ask) {
+func (r *primaryTerm) answer(ctx context.Context, asks []*ask) {
 	status, err := r.Status(ctx)
 	switch {
 	case err != nil:
@@ -62,32 +62,32 @@ func (r *reign) answer(ctx context.Context, asks []*ask) {
 	}
 }
 
-// A tx commits only during its reign.
+// A tx commits only during its term.
 type tx struct {
 	database.Tx
-	reign *reign
+	term *primaryTerm
 }
 
 func (x tx) Commit(ctx context.Context) error {
-	if x.reign.Reign.Err() != nil {
+	if x.term.Term.Err() != nil {
 		x.Rollback()
 		return database.ErrMoved
 	}
 	err := x.Tx.Commit(ctx)
-	if err == nil && x.reign.Reign.Err() != nil {
+	if err == nil && x.term.Term.Err() != nil {
 		return &database.UnknownError{Cause: database.ErrMoved, Over: func(context.Context) bool { return true }}
 	}
 	if unknown, ok := errors.AsType[*database.UnknownError](err); ok {
 		// The old server may never answer, and the new one takes nothing more from it.
 		over := unknown.Over
-		unknown.Over = func(ctx context.Context) bool { return x.reign.Reign.Err() != nil || over(ctx) }
+		unknown.Over = func(ctx context.Context) bool { return x.term.Term.Err() != nil || over(ctx) }
 	}
 	return err
 }
 
 // Pool implements database.Pooled, for the primary.
 func (s *Set) Pool() (p database.Pool) {
-	if pooled, ok := s.reign.Load().Server.(database.Pooled); ok {
+	if pooled, ok := s.term.Load().Server.(database.Pooled); ok {
 		p = pooled.Pool()
 	}
 	return p

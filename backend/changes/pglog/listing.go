@@ -9,8 +9,9 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// A catalog is the listed tables at one moment. It is never changed.
-type catalog struct {
+// A listing is the listed tables at one moment, and is never changed. Comparing two
+// reveals DDL, and the stream reads one without waiting for the database.
+type listing struct {
 	tables  map[string]table  // by ID
 	members map[string]member // by oid
 	misfits bool              // the publication needs a refit that this role can make
@@ -35,12 +36,12 @@ type member struct {
 // anything, such as other tables or the time.
 const policedSQL = `t.relrowsecurity AND EXISTS (SELECT FROM pg_policy WHERE polrelid = t.oid)`
 
-// catalogSQL has a row for each listed table, and a nameless one for the publication.
+// listingSQL has a row for each listed table, and a nameless one for the publication.
 //
 // Digests are made of the versions (xmin) of catalog rows, which also reveal a change
 // that was undone, and need no conversion of text. A table's row type changes with its
 // name. Enums and composite types may be nested, so all count for a column of a user's type.
-const catalogSQL = withoutJIT + membersSQL + `
+const listingSQL = withoutJIT + membersSQL + `
 SELECT n.nspname || '.' || t.relname, oids, encode(sha256(textsend(sources)), 'hex'), encode(sha256(textsend(concat(
 		files, t.relrowsecurity, t.relforcerowsecurity, n.xmin, ' ', (SELECT xmin FROM pg_type WHERE oid = t.reltype),
 		(SELECT concat(array_agg(xmin::text ORDER BY attnum), CASE WHEN max(atttypid) >= 16384 THEN concat(
@@ -57,13 +58,13 @@ FROM (SELECT root, string_agg(oid::text, ' ') AS oids,
 JOIN pg_class t ON t.oid = root JOIN pg_namespace n ON n.oid = t.relnamespace
 UNION ALL SELECT '', (SELECT string_agg(oid::text, ' ') FROM published), '', '', EXISTS (SELECT FROM misfit)::text`
 
-// readCatalog describes only the tables that differ from those of old.
-func (f *Feed) readCatalog(ctx context.Context, old *catalog) (*catalog, error) {
-	rows, err := f.query(ctx, catalogSQL)
+// readListing describes only the tables that differ from those of old.
+func (f *Feed) readListing(ctx context.Context, old *listing) (*listing, error) {
+	rows, err := f.query(ctx, listingSQL)
 	if err != nil {
 		return nil, err
 	}
-	c := &catalog{tables: map[string]table{}, members: map[string]member{}}
+	c := &listing{tables: map[string]table{}, members: map[string]member{}}
 	for _, row := range rows {
 		id, oids := row[0], strings.Fields(row[1])
 		if id == "" {
@@ -73,6 +74,7 @@ func (f *Feed) readCatalog(ctx context.Context, old *catalog) (*catalog, error) 
 		}
 		t := table{sources: row[2], definition: row[3], whole: row[4] == "true", keys: old.tables[id].keys}
 		if t.keys == nil || t.differs(old.tables[id]) {
+			f.catalog.Outdate(id) // after the digest was read, so the keys are no older than that
 			t.keys = f.keysOf(ctx, id)
 		}
 		c.tables[id] = t
@@ -82,7 +84,7 @@ func (f *Feed) readCatalog(ctx context.Context, old *catalog) (*catalog, error) 
 }
 
 // include makes members of the relations, whose rows these tables show.
-func (c *catalog) include(oids []string, ids ...string) {
+func (c *listing) include(oids []string, ids ...string) {
 	for _, oid := range oids {
 		m := c.members[oid]
 		if m.keys == nil {
@@ -100,11 +102,11 @@ func (c *catalog) include(oids []string, ids ...string) {
 func (f *Feed) keysOf(ctx context.Context, id string) map[string]schema.Kind {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	t, err := f.db.Describe(ctx, id)
+	t, err := f.catalog.Describe(ctx, id)
 	if t == nil || err != nil {
 		return nil
 	}
-	t.TakeGroups(f.tables)
+	t = t.WithGroups(f.tables)
 	keys := map[string]schema.Kind{}
 	for _, c := range t.Columns {
 		if t.Identifies(c) {
@@ -119,7 +121,7 @@ func (t table) differs(old table) bool {
 }
 
 // since returns the tables that differ from those of old, and which of them have other sources.
-func (c *catalog) since(old *catalog) (changed, joined []string) {
+func (c *listing) since(old *listing) (changed, joined []string) {
 	for id, t := range c.tables {
 		if t.differs(old.tables[id]) {
 			changed = append(changed, id)
@@ -137,7 +139,7 @@ func (c *catalog) since(old *catalog) (changed, joined []string) {
 }
 
 // lost reports whether a table that was whole in old is no longer.
-func (c *catalog) lost(old *catalog) bool {
+func (c *listing) lost(old *listing) bool {
 	for id, t := range old.tables {
 		if t.whole && !c.tables[id].whole {
 			return true
@@ -147,13 +149,13 @@ func (c *catalog) lost(old *catalog) bool {
 }
 
 // lacks reports whether an event is of an unknown relation.
-func (c *catalog) lacks(e changes.Event) bool {
+func (c *listing) lacks(e changes.Event) bool {
 	_, known := c.members[e.Table]
 	return !known
 }
 
 // name turns events of relations into events of the tables that show their rows.
-func (c *catalog) name(events []changes.Event) (named []changes.Event) {
+func (c *listing) name(events []changes.Event) (named []changes.Event) {
 	for _, e := range events {
 		if c.lacks(e) { // it is gone, and whose it was is not known
 			return everything

@@ -2,17 +2,16 @@ package broker
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/changes/binlog"
 	"github.com/throughline/throughline/backend/database"
@@ -20,16 +19,24 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// A catalog turns changes into events. It covers unmapped tables too, since a
+// An interpreter turns changes into events. It covers unmapped tables too, since a
 // message reaches only one proxy, and another's file may map its table.
-type catalog struct {
+type interpreter struct {
 	db        database.DB
+	dialect   dialect
+	catalog   *catalog.Catalog
 	mapped    []*schema.Table
-	databases []string            // those that are covered
-	targets   map[string][]target // by a message's name for its table; empty if there is none
+	databases []string // those that are covered
+	targets   *catalog.Overall[tableName, []target]
+	absent    map[tableName]bool // during this poll
 	log       *slog.Logger
 	foreign   rate.Sometimes
 }
+
+// A tableName is a message's name for its table.
+type tableName struct{ namespace, table string }
+
+func (n tableName) id() string { return n.namespace + "." + n.table }
 
 // A target is a table whose rows a message changes: its own or, on Postgres, one
 // that it is a partition of.
@@ -39,44 +46,44 @@ type target struct {
 	keyed bool          // updates and deletes tell the old primary key
 }
 
-func newCatalog(db database.DB, mapped []*schema.Table, log *slog.Logger) *catalog {
-	return &catalog{db: db, mapped: mapped, targets: map[string][]target{}, log: log, foreign: rate.Sometimes{Interval: time.Hour}}
+func newInterpreter(db database.DB, definitions *catalog.Catalog, mapped []*schema.Table, log *slog.Logger) *interpreter {
+	c := &interpreter{
+		db: db, dialect: dialects[db.Dialect()], catalog: definitions, mapped: mapped,
+		absent: map[tableName]bool{}, log: log, foreign: rate.Sometimes{Interval: time.Hour},
+	}
+	c.targets = catalog.DeriveOverall(definitions, c.readTargets)
+	return c
 }
 
-func (c *catalog) open(ctx context.Context) error {
+func (c *interpreter) open(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	rows, err := c.db.Query(ctx, map[database.Dialect]string{
-		database.Postgres: "SELECT current_database()::text", database.MySQL: "SELECT DATABASE()", database.SQLite: "SELECT 'main'",
-	}[c.db.Dialect()])
+	rows, err := c.db.Query(ctx, c.dialect.homeSQL)
 	if err != nil {
 		return err
 	}
 	c.databases = []string{rows[0].At(0).Text}
 	for _, t := range c.mapped {
-		if c.db.Dialect() == database.MySQL && !slices.Contains(c.databases, t.Namespace) {
+		if c.dialect.spansDatabases && !slices.Contains(c.databases, t.Namespace) {
 			c.databases = append(c.databases, t.Namespace)
 		}
 	}
 	return nil
 }
 
-func (c *catalog) forget() { clear(c.targets) }
-
-func (c *catalog) forgetAbsent() {
-	maps.DeleteFunc(c.targets, func(_ string, targets []target) bool { return len(targets) == 0 })
-}
+func (c *interpreter) forgetAbsent() { clear(c.absent) }
 
 // covers errs towards yes where names differ only in case: the catalog then decides.
-func (c *catalog) covers(name string) bool {
+func (c *interpreter) covers(name string) bool {
 	return slices.ContainsFunc(c.databases, func(d string) bool { return strings.EqualFold(d, name) })
 }
 
 // events returns what a change outdates. Its error is an outage.
-func (c *catalog) events(ctx context.Context, m change) (events []changes.Event, err error) {
+func (c *interpreter) events(ctx context.Context, m change) (events []changes.Event, err error) {
 	if m.ddl != "" {
 		if events = c.redefined(m); events != nil {
-			c.forget()
+			c.catalog.OutdateAll()
+			c.forgetAbsent()
 		}
 	}
 	switch {
@@ -90,11 +97,7 @@ func (c *catalog) events(ctx context.Context, m change) (events []changes.Event,
 	case m.all:
 		return []changes.Event{{}}, nil
 	}
-	namespace := m.database
-	if c.db.Dialect() == database.Postgres {
-		namespace = cmp.Or(m.schema, "public")
-	}
-	targets, err := c.find(ctx, namespace, m.table)
+	targets, err := c.find(ctx, tableName{c.dialect.namespace(m), m.table})
 	for _, t := range targets {
 		events = append(events, t.events(m, c.db.Dialect())...)
 	}
@@ -102,7 +105,7 @@ func (c *catalog) events(ctx context.Context, m change) (events []changes.Event,
 }
 
 // redefined reads a statement of MySQL's. Its tables may be gone by now.
-func (c *catalog) redefined(m change) (events []changes.Event) {
+func (c *interpreter) redefined(m change) (events []changes.Event) {
 	ids, all := binlog.Touched(m.ddl, m.database, c.covers)
 	if all {
 		return []changes.Event{{}}
@@ -118,54 +121,49 @@ func (c *catalog) redefined(m change) (events []changes.Event) {
 	return events
 }
 
-// lineageSQL lists a table and those above it, and tells whether its replica
-// identity holds the primary key. If not, Debezium makes one up, of zeros.
-const lineageSQL = `WITH RECURSIVE own AS (
-	SELECT c.oid, relreplident = 'f' OR EXISTS (SELECT FROM pg_index
-		WHERE indrelid = c.oid AND indisprimary AND (relreplident = 'd' OR indisreplident)) AS keyed
-	FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname::text = $1 AND relname::text = $2
-), line AS (SELECT * FROM own UNION SELECT inhparent, keyed FROM line JOIN pg_inherits ON inhrelid = line.oid)
-SELECT nspname || '.' || relname, CASE WHEN keyed THEN 'keyed' END
-FROM line JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace`
-
 // maxName is far above the longest name that a database takes.
 const maxName = 1024
 
-func (c *catalog) find(ctx context.Context, namespace, name string) ([]target, error) {
-	id := namespace + "." + name
-	targets, known := c.targets[id]
-	if known || len(id) > maxName || strings.Contains(id, "\x00") {
-		return targets, nil
+// errAbsent keeps an absence out of the catalog, as no message may announce a new table.
+var errAbsent = errors.New("there is no such table")
+
+func (c *interpreter) find(ctx context.Context, n tableName) ([]target, error) {
+	if id := n.id(); c.absent[n] || len(id) > maxName || strings.Contains(id, "\x00") {
+		return nil, nil
 	}
+	targets, err := c.targets.Get(ctx, n)
+	if errors.Is(err, errAbsent) {
+		c.absent[n] = true
+		return nil, nil
+	}
+	return targets, err
+}
+
+func (c *interpreter) readTargets(ctx context.Context, n tableName) (targets []target, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	away := func(err error) bool { return errors.Is(err, database.ErrUnavailable) || err != nil && ctx.Err() != nil }
-	candidates := []target{{id: id, keyed: true}}
-	if c.db.Dialect() == database.Postgres {
-		rows, err := c.db.Query(ctx, lineageSQL, namespace, name)
-		if away(err) {
-			return nil, err
-		}
-		if candidates = nil; err != nil {
-			candidates = []target{{id: id}}
-		}
-		for _, row := range rows {
-			candidates = append(candidates, target{id: row.At(0).Text, keyed: row.At(1).Valid})
-		}
+	candidates, err := c.dialect.candidates(ctx, c.db, n)
+	if away(err) {
+		return nil, err
+	}
+	if err != nil {
+		candidates = []target{{id: n.id()}}
 	}
 	for _, t := range candidates {
-		described, err := c.db.Describe(ctx, t.id)
+		described, err := c.catalog.Describe(ctx, t.id)
 		switch {
 		case away(err):
 			return nil, err
 		case err != nil:
 			targets = append(targets, t)
 		case described != nil:
-			described.TakeGroups(c.mapped)
-			targets = append(targets, target{described.ID(), described, t.keyed})
+			targets = append(targets, target{described.ID(), described.WithGroups(c.mapped), t.keyed})
 		}
 	}
-	c.targets[id] = targets
+	if targets == nil {
+		return nil, errAbsent
+	}
 	return targets, nil
 }
 
@@ -173,7 +171,7 @@ func (t target) events(m change, dialect database.Dialect) (events []changes.Eve
 	if t.table == nil {
 		return []changes.Event{{Table: t.id}}
 	}
-	if dialect == database.MySQL { // whose log leaves out what cascades change
+	if dialect.HidesCascades() {
 		for _, cascade := range t.table.Cascades {
 			if m.setsOff(cascade) {
 				for _, id := range cascade.Tables {

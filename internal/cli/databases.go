@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+
+	"github.com/throughline/throughline/backend/changes/binlog"
+	"github.com/throughline/throughline/backend/changes/pglog"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/database/mysql"
+	"github.com/throughline/throughline/backend/database/postgres"
+	"github.com/throughline/throughline/backend/database/replicas"
+	"github.com/throughline/throughline/backend/database/sqlite"
+	"github.com/throughline/throughline/backend/install"
+	"github.com/throughline/throughline/schema"
+)
+
+// An engine is what differs between kinds of database.
+type engine struct {
+	open       func(ctx context.Context, url string) (database.DB, error)
+	openServer database.Opener                  // nil where there are no replicas
+	logFeed    func(w *wiring, url string) feed // nil where there is no log
+	// oldSlot is the part that drops what the log feed of earlier versions left, or nil.
+	oldSlot func(database.DB) install.Part
+}
+
+var engines = [...]engine{
+	database.Postgres: {
+		open: postgres.Open, openServer: postgres.OpenServer, oldSlot: pglog.NoPermanentSlot,
+		logFeed: func(w *wiring, url string) feed {
+			f := pglog.New(w.db, w.catalog, url, w.tables)
+			f.Log = w.log
+			return f
+		},
+	},
+	database.MySQL: {
+		open: mysql.Open, openServer: mysql.OpenServer,
+		logFeed: func(w *wiring, url string) feed {
+			f := binlog.New(w.db, w.catalog, url, w.tables)
+			f.Cache = cacheName(w.config.Redis)
+			return f
+		},
+	},
+	database.SQLite: {open: sqlite.Open},
+}
+
+// engineAt takes a URL that schema.Parse has accepted.
+func engineAt(url string) engine {
+	switch scheme, _, _ := strings.Cut(url, ":"); scheme {
+	case "sqlite":
+		return engines[database.SQLite]
+	case "mysql", "mariadb":
+		return engines[database.MySQL]
+	default:
+		return engines[database.Postgres]
+	}
+}
+
+// openServers opens the config's database with its replicas, one of which may have
+// become the primary. It leaves the primary's URL in config, for the feeds.
+func openServers(ctx context.Context, config *schema.Config, log *slog.Logger) (database.DB, error) {
+	engine := engineAt(config.Database)
+	if config.Replicas == nil {
+		return engine.open(ctx, config.Database)
+	}
+	set, err := replicas.Open(ctx, engine.openServer, config.Database, config.Replicas, log)
+	if err != nil {
+		return nil, err
+	}
+	config.Database = set.Primary().URL
+	return set, nil
+}
