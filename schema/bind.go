@@ -129,14 +129,17 @@ func (s *Schema) addTables(named []*Table) {
 			continue
 		}
 		// No feed vouches for it. A query that needs one to is Opaque.
-		t.OnlyProxies, t.Write = true, Through
+		t.OnlyProxies = true
+		t.Write = Through
 		s.Unfollowed = append(s.Unfollowed, t)
 	}
 }
 
 // allow loosens p until it permits as old a copy as reader does.
 func (p *Policy) allow(reader Policy) {
-	p.Consistency, p.Write, p.Cache = Fresh, Through, true
+	p.Consistency = Fresh
+	p.Write = Through
+	p.Cache = true
 	p.TTL = max(p.TTL, reader.TTL)
 	p.MissingTTL = max(p.MissingTTL, reader.MissingTTL)
 	p.MaxStaleness = max(p.MaxStaleness, reader.MaxStaleness)

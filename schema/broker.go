@@ -133,7 +133,8 @@ func readBrokerURL(_ *report, n *yaml.Node, b *Broker) error {
 		if err != nil || h.Hostname() == "" {
 			return errors.New("has a host that is not valid; write each as host or host:port")
 		}
-		if hosts[i] = h.Host; h.Port() == "" {
+		hosts[i] = h.Host
+		if h.Port() == "" {
 			hosts[i] = net.JoinHostPort(h.Hostname(), "9092")
 		}
 	}
@@ -141,11 +142,13 @@ func readBrokerURL(_ *report, n *yaml.Node, b *Broker) error {
 	case kafka && (len(u.Path) > 1 || u.RawQuery != ""):
 		return errors.New("ends after its hosts for Kafka; use the settings topics, group, sasl and ca")
 	case kafka:
-		b.Seeds, b.User = hosts, u.User
+		b.Seeds = hosts
+		b.User = u.User
 	case len(hosts) > 1 || strings.ContainsFunc(text, unicode.IsSpace):
 		return errors.New("takes one host and no spaces for RabbitMQ; for a cluster, name its load balancer")
 	}
-	b.URL, b.Secure = u.Scheme+text[len(u.Scheme):], strings.HasSuffix(u.Scheme, "s")
+	b.URL = u.Scheme + text[len(u.Scheme):]
+	b.Secure = strings.HasSuffix(u.Scheme, "s")
 	return nil
 }
 

@@ -39,7 +39,8 @@ func (c *Column) Canonical(text string) (string, error) {
 		}
 	case Time:
 		t, err := time.Parse(time.RFC3339, trimmed)
-		if t = t.UTC(); err == nil && t.Year() >= 1 && t.Year() <= 9999 {
+		t = t.UTC()
+		if err == nil && t.Year() >= 1 && t.Year() <= 9999 {
 			return t.Format(time.RFC3339Nano), nil
 		}
 	case Text, Bytes, Other:

@@ -43,7 +43,8 @@ func (e *entry) parameters() (all []Parameter) {
 // other table that it reads.
 func (r *report) bindQuery(e *entry, m *Mapping, tables *tableSet) {
 	c, trace := m.Collection, tables.queries[e].Trace
-	c.Opaque, c.Viewer = trace.Opaque, trace.Viewer
+	c.Opaque = trace.Opaque
+	c.Viewer = trace.Viewer
 	var listed, wholes []*Table
 	for _, d := range e.dependsOn {
 		listed = append(listed, tables.byName[d.table.text])
@@ -119,7 +120,8 @@ func (r *report) depend(c *Collection, d dependencyEntry, t *Table, reads []stri
 		at := slices.IndexFunc(c.Parameters, func(p Parameter) bool { return p.Name == d.placeholders[i].text })
 		p := &c.Parameters[at]
 		if p.Table == nil || column.widens(p.Column) {
-			p.Column, p.Table = column, t
+			p.Column = column
+			p.Table = t
 		}
 		if reads != nil {
 			reads = append(reads, column.Name)

@@ -35,7 +35,10 @@ type dependencyEntry struct {
 }
 
 func memberSetting(name string, t CollectionType) setting[entry] {
-	read := scalar(verbatim, func(e *entry, v string) { e.Type, e.Member = t, v })
+	read := scalar(verbatim, func(e *entry, v string) {
+		e.Type = t
+		e.Member = v
+	})
 	return setting[entry]{name: name, read: func(r *report, n *yaml.Node, e *entry) error {
 		if n.Kind == yaml.SequenceNode {
 			return errors.New("takes one column; for members of several, select them in a query instead, which gives a list of JSON objects")
@@ -127,7 +130,8 @@ func (r *report) readDependency(p pair) (d dependencyEntry, err error) {
 	if err != nil {
 		return d, err
 	}
-	switch d.table = table[0]; {
+	d.table = table[0]
+	switch {
 	case p.value == nil || isNull(p.value):
 	case p.value.Kind == yaml.MappingNode:
 		for _, part := range r.pairs(p.value, map[*yaml.Node]bool{}) {
@@ -135,7 +139,8 @@ func (r *report) readDependency(p pair) (d dependencyEntry, err error) {
 			if err != nil {
 				return d, err
 			}
-			d.placeholders, d.columns = append(d.placeholders, both[0]), append(d.columns, both[1])
+			d.placeholders = append(d.placeholders, both[0])
+			d.columns = append(d.columns, both[1])
 		}
 	default:
 		d.columns, err = readWords(items(p.value)...)
@@ -172,7 +177,9 @@ func (r *report) checkCollection(e *entry) {
 		refuse("%s is for collections; add list, set, sorted_set or query, or remove it", "score", "order_by", "depends_on", "max_members", "max_bytes")
 		return
 	}
-	e.Type, e.MaxMembers, e.MaxBytes = cmp.Or(e.Type, List), cmp.Or(e.MaxMembers, defaultMaxMembers), cmp.Or(e.MaxBytes, defaultMaxBytes)
+	e.Type = cmp.Or(e.Type, List)
+	e.MaxMembers = cmp.Or(e.MaxMembers, defaultMaxMembers)
+	e.MaxBytes = cmp.Or(e.MaxBytes, defaultMaxBytes)
 	refuse("%s is for keys of one row, and this key is a collection; put it on a mapping of its own", "value", "columns", "insert", "expires", "min", "max")
 	if kinds := e.given("list", "set", "sorted_set"); len(kinds) > 1 {
 		r.add(e.lines[kinds[1]], "a key has one type, and this one has both %s and %s; give each a mapping of its own", kinds[0], kinds[1])

@@ -107,7 +107,9 @@ func Salvage(filename string, data []byte, o Overrides) (*Config, error) {
 		return nil, r.err()
 	}
 	c := &Config{Listen: "127.0.0.1:6380", LocalCache: 256 * humanize.MByte, Limits: DefaultLimits(), Slowlog: DefaultSlowlog, filename: filename}
-	c.Changes, c.Audit.Rate, c.WriteBehind = ChangesOff, defaultAuditRate, DefaultWriteBehind
+	c.Changes = ChangesOff
+	c.Audit.Rate = defaultAuditRate
+	c.WriteBehind = DefaultWriteBehind
 	c.unsound = map[string]bool{}
 	at := readSettings(r, root, allOrNothing(fileSettings), c, o)
 	if at == nil {

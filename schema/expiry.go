@@ -21,7 +21,10 @@ const (
 
 var expiresSettings = []setting[entry]{{
 	name: "column", required: "expires_at",
-	read: scalar(verbatim, func(e *entry, v string) { e.expires, e.expiry = ExpiresColumn, v }),
+	read: scalar(verbatim, func(e *entry, v string) {
+		e.expires = ExpiresColumn
+		e.expiry = v
+	}),
 }}
 
 func readExpires(r *report, n *yaml.Node, e *entry) (err error) {

@@ -20,7 +20,8 @@ func (m *Mapping) AppendJSON(dst []byte, row Row) []byte {
 	rest, pos := row, 0
 	for i, c := range m.Columns {
 		if c.Pos < pos {
-			rest, pos = row, 0
+			rest = row
+			pos = 0
 		}
 		var v Value
 		for ; pos <= c.Pos; pos++ {
@@ -63,7 +64,8 @@ func (c *Column) appendJSON(dst []byte, v Value) []byte {
 		}
 	case JSON:
 		start := len(dst)
-		if dst = append(dst, v.Text...); utf8.ValidString(v.Text) && json.Valid(dst[start:]) {
+		dst = append(dst, v.Text...)
+		if utf8.ValidString(v.Text) && json.Valid(dst[start:]) {
 			return dst
 		}
 		dst = dst[:start]
@@ -89,7 +91,8 @@ func isJSONNumber(text string) bool {
 		rest, ok = skipDigits(rest[1:])
 	}
 	if ok && len(rest) > 1 && (rest[0] == 'e' || rest[0] == 'E') {
-		if rest = rest[1:]; rest[0] == '+' || rest[0] == '-' {
+		rest = rest[1:]
+		if rest[0] == '+' || rest[0] == '-' {
 			rest = rest[1:]
 		}
 		rest, ok = skipDigits(rest)

@@ -73,7 +73,8 @@ func parseSegment(text string) (segment, error) {
 	}
 	at := found[0]
 	name, rest := strings.CutSuffix(strings.TrimSpace(text[at[2]:at[3]]), "...")
-	if name = strings.TrimSpace(name); name == "" {
+	name = strings.TrimSpace(name)
+	if name == "" {
 		return segment{}, errors.New("a placeholder is empty; name a column in it, as in {id}")
 	}
 	return segment{shape{text[:at[0]], text[at[1]:], rest}, name}, nil
@@ -156,7 +157,8 @@ func (p *pattern) conflict(q *pattern) (key string, ok bool) {
 		if a := &both.segments[i]; b.column == "" {
 			*a = b
 		} else if a.column != "" {
-			a.prefix, a.suffix = longer(a.prefix, b.prefix), longer(a.suffix, b.suffix)
+			a.prefix = longer(a.prefix, b.prefix)
+			a.suffix = longer(a.suffix, b.suffix)
 		}
 	}
 	key = both.example("1", "")

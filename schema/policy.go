@@ -80,7 +80,8 @@ func (r *report) policy(entries []*entry) (Policy, map[string]rule) {
 			changed := policy
 			rule.apply(&changed)
 			if first, ok := stated[rule.name]; !ok {
-				stated[rule.name], policy = rule, changed
+				stated[rule.name] = rule
+				policy = changed
 			} else if changed != policy {
 				r.about(e).add(rule.line, "%s is %s here but %s on line %d, and it holds for all of table %q; make them equal or keep only one",
 					rule.name, rule.text, first.text, first.line, e.table)

@@ -15,7 +15,8 @@ const maxReplicas = 32
 // readReplicas leaves Replicas empty, but not nil, for an empty list: failovers
 // are then followed all the same. The database has been read already.
 func readReplicas(r *report, n *yaml.Node, c *Config) error {
-	if n = resolve(n); n.Kind != yaml.SequenceNode {
+	n = resolve(n)
+	if n.Kind != yaml.SequenceNode {
 		return errors.New("must be a list of URLs, such as [postgres://user@replica:5432/dbname]")
 	}
 	if len(n.Content) > maxReplicas {

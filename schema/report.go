@@ -101,10 +101,12 @@ func nearest(name string, names []string) string {
 	if meant, ok := synonyms[strings.ToLower(name)]; ok && slices.Contains(names, meant) {
 		return meant
 	}
-	best, least := "", max(2, len(name)/2)+1
+	best := ""
+	least := max(2, len(name)/2) + 1
 	for _, candidate := range names {
 		if d := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate)); d < least {
-			best, least = candidate, d
+			best = candidate
+			least = d
 		}
 	}
 	return best

@@ -130,7 +130,8 @@ func parseDatabaseURL(text string) (string, error) {
 		return parseURL(text, "postgres://user@host:5432/dbname, mysql://user@host:3306/dbname or sqlite:shop.db",
 			"postgres", "postgresql", "mysql", "mariadb")
 	}
-	if path = strings.TrimPrefix(path, "//"); path == "" {
+	path = strings.TrimPrefix(path, "//")
+	if path == "" {
 		return "", errors.New("names no file; write it as sqlite:shop.db")
 	}
 	return sqliteScheme + path, nil
@@ -150,7 +151,8 @@ func parseRedisURL(text string) (string, error) {
 // parseURL's errors repeat nothing of text, which may hold a password.
 func parseURL(text, example string, schemes ...string) (string, error) {
 	scheme, rest, ok := strings.Cut(text, "://")
-	if scheme = strings.ToLower(scheme); !ok || !slices.Contains(schemes, scheme) {
+	scheme = strings.ToLower(scheme)
+	if !ok || !slices.Contains(schemes, scheme) {
 		return "", errors.New("is not a supported kind of URL; write it as " + example)
 	}
 	// An @ after the host is the rest of a password that was cut short.

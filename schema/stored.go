@@ -28,7 +28,9 @@ func (c *Column) Foresee(text string) (string, error) {
 	if c.Kind == Int || c.Kind == Bool || c.Kind == UUID {
 		return text, nil
 	}
-	name, size, scale := strings.ToLower(c.Type), 0, 0
+	name := strings.ToLower(c.Type)
+	size := 0
+	scale := 0
 	if m := sized.FindStringSubmatch(name); m != nil {
 		size, _ = strconv.Atoi(m[1])
 		scale, _ = strconv.Atoi(m[2])

@@ -105,7 +105,8 @@ func (s *tableSet) resolve(origins []Origin) (column *Column, table *Table) {
 		}
 		switch c := t.Columns[at]; {
 		case column == nil, c.widens(column):
-			column, table = c, t
+			column = c
+			table = t
 		case c.Type != column.Type && (c.Kind != Int || column.Kind != Int):
 			return nil, nil
 		}
@@ -126,7 +127,8 @@ func (s *tableSet) typeParameters(c *Collection, trace Trace) {
 		case trace.Types[p.Name] != nil:
 			p.Column = trace.Types[p.Name]
 		case column != nil && column.Kind != Text:
-			p.Column, p.Table = column, table
+			p.Column = column
+			p.Table = table
 		}
 	}
 }

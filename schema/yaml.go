@@ -43,7 +43,8 @@ func (r *report) pairs(block *yaml.Node, seen map[*yaml.Node]bool) []pair {
 	var own, merged []pair
 	at := lines{}
 	for i := 0; i < len(block.Content); i += 2 {
-		name, value := resolve(block.Content[i]), resolve(block.Content[i+1])
+		name := resolve(block.Content[i])
+		value := resolve(block.Content[i+1])
 		switch {
 		case name.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
 			for _, item := range value.Content {
@@ -84,7 +85,8 @@ func parseNode[V any](n *yaml.Node, parse func(string) (V, error)) (v V, err err
 			return v, err
 		}
 	}
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return v, fmt.Errorf("%s is empty; give the variable a value", strings.TrimSpace(n.Value))
 	}
 	return parse(text)
@@ -147,7 +149,8 @@ func (r *report) addSyntax(data []byte, err error) {
 	fix := `check the indentation, put a space after each "name:", and put key patterns in double quotes`
 	switch {
 	case strings.HasPrefix(cause, "unknown anchor"): // its name may be a password
-		cause, fix = "unknown anchor", "put a value that begins with * in quotes"
+		cause = "unknown anchor"
+		fix = "put a value that begins with * in quotes"
 	case strings.Contains(cause, "UTF-") || strings.Contains(cause, "Unicode") || strings.Contains(cause, "control characters"):
 		fix = "save the file as UTF-8"
 	case strings.Contains(cause, "tab") || strings.Contains(cause, "cannot start any token"):

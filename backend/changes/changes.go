@@ -70,7 +70,8 @@ func Follow(ctx context.Context, feed Feed, deliver func([]Event) error, log *sl
 			err := deliver(events)
 			if err == nil && !following {
 				log.Info("following the change feed")
-				following, reported = true, ""
+				following = true
+				reported = ""
 			}
 			return err
 		})

@@ -74,14 +74,20 @@ func (m *Meter) Follow(ctx context.Context, deliver func([]Event) error) error {
 	err := m.Feed.Follow(ctx, func(events []Event) error {
 		err := deliver(events)
 		if err == nil {
-			m.update(func(p *Progress) { p.Following, p.Problem, p.Events = true, nil, p.Events+uint64(len(events)) })
+			m.update(func(p *Progress) {
+				p.Following = true
+				p.Problem = nil
+				p.Events = p.Events + uint64(len(events))
+			})
 		}
 		return err
 	})
 	m.update(func(p *Progress) {
-		p.Following, p.Problem = false, nil
+		p.Following = false
+		p.Problem = nil
 		if err != nil && ctx.Err() == nil && !errors.Is(err, ErrFollowed) {
-			p.Problem, p.Failures = err, p.Failures+1
+			p.Problem = err
+			p.Failures = p.Failures + 1
 		}
 	})
 	return err
@@ -91,7 +97,12 @@ func (m *Meter) Follow(ctx context.Context, deliver func([]Event) error) error {
 func (m *Meter) Measure(ctx context.Context) {
 	m.update(func(*Progress) { m.began = time.Now() })
 	lag, err := LagOf(ctx, m.Feed)
-	m.update(func(p *Progress) { p.Lag, p.Measured, m.began, m.ended = lag, err == nil, time.Time{}, time.Now() })
+	m.update(func(p *Progress) {
+		p.Lag = lag
+		p.Measured = err == nil
+		m.began = time.Time{}
+		m.ended = time.Now()
+	})
 }
 
 // Progress counts a measurement under way as a lag of at least its age, so a feed
@@ -104,7 +115,8 @@ func (m *Meter) Progress() Progress {
 		if !p.Measured || m.began.Sub(m.ended) > lagMemory {
 			p.Lag = 0
 		}
-		p.Lag, p.Measured = max(p.Lag, time.Since(m.began)), true
+		p.Lag = max(p.Lag, time.Since(m.began))
+		p.Measured = true
 	}
 	return p
 }

@@ -79,7 +79,8 @@ func project(keys []schema.Row, index *schema.Index, columns []*schema.Column, v
 	parts := make([]schema.Value, len(index.Columns))
 	for i, row := range values {
 		for j, c := range index.Columns {
-			if parts[j] = row.At(slices.Index(columns, c)); !parts[j].Valid {
+			parts[j] = row.At(slices.Index(columns, c))
+			if !parts[j].Valid {
 				return false
 			}
 		}

@@ -97,7 +97,9 @@ func (o *Outline) references() (all []Reference) {
 	type level struct{ selects, inFrom bool } // of parentheses
 	levels, expected := []level{{}}, false
 	for i := 0; i < len(o.tokens); i++ {
-		t, before, here := o.at(i), o.at(i-1), &levels[len(levels)-1]
+		t := o.at(i)
+		before := o.at(i - 1)
+		here := &levels[len(levels)-1]
 		wasExpected := expected
 		expected = false
 		switch {
@@ -112,7 +114,8 @@ func (o *Outline) references() (all []Reference) {
 		case t.is("where", "having", "limit", "values"), t.is("group", "order") && !before.is("for"), t.is("with") && wasExpected:
 			here.inFrom = false
 		case t.is("from") && here.selects && !before.is("distinct"):
-			here.inFrom, expected = true, true
+			here.inFrom = true
+			expected = true
 		case t.is(",", "join", "straight_join"):
 			expected = here.inFrom
 		case t.is("table"), t.is("in") && o.dialect == SQLite && !o.at(i+1).is("("):
@@ -198,7 +201,8 @@ func (o *Outline) columnEndingAt(i int) (c columnName, start int) {
 	if !o.at(i).isName() {
 		return c, i
 	}
-	c.name, start = o.at(i).text, i
+	c.name = o.at(i).text
+	start = i
 	if o.at(i - 1).is(".") {
 		c.qualifier = o.at(i - 2).text
 	}
@@ -242,7 +246,8 @@ func (o *Outline) Filters(n int) bool {
 		if t.kind != parameterToken {
 			continue
 		}
-		if n--; n < 0 {
+		n--
+		if n < 0 {
 			return o.equated(i).name != "" && !o.Follows("not", "(")
 		}
 	}

@@ -63,9 +63,12 @@ func nestedComment(text string) int {
 	for at, depth := 0, 0; at+1 < len(text); at++ {
 		switch text[at : at+2] {
 		case "/*":
-			at, depth = at+1, depth+1
+			at = at + 1
+			depth = depth + 1
 		case "*/":
-			if at, depth = at+1, depth-1; depth == 0 {
+			at = at + 1
+			depth = depth - 1
+			if depth == 0 {
 				return at + 1
 			}
 		}
@@ -75,7 +78,8 @@ func nestedComment(text string) int {
 
 // parse cuts one statement at its parameters, and drops a closing semicolon.
 func (d Dialect) parse(query string) (t template, err error) {
-	start, end := 0, len(query)
+	start := 0
+	end := len(query)
 	for at := 0; at < len(query); {
 		rest := query[at:]
 		size := d.opaque(rest)
@@ -90,7 +94,8 @@ func (d Dialect) parse(query string) (t template, err error) {
 		case marker.MatchString(rest) && (d != Postgres || rest[0] == '$'):
 			return t, fmt.Errorf("the parameter at %.20q has no name; write it as :name, for the key's {name}", rest)
 		case name != nil:
-			t.texts, t.names = append(t.texts, query[start:at]), append(t.names, name[1])
+			t.texts = append(t.texts, query[start:at])
+			t.names = append(t.names, name[1])
 			size = len(name[0])
 			start = at + size
 		}
@@ -115,7 +120,8 @@ func (d Dialect) Prepare(c *schema.Collection) (s Statement, err error) {
 	if err != nil {
 		return s, Reject(err.Error())
 	}
-	s.SQL, s.texts = t.texts[0], t.texts
+	s.SQL = t.texts[0]
+	s.texts = t.texts
 	for i, name := range t.names {
 		at := slices.IndexFunc(c.Parameters, func(p schema.Parameter) bool { return p.Name == name })
 		if at < 0 {
@@ -125,7 +131,8 @@ func (d Dialect) Prepare(c *schema.Collection) (s Statement, err error) {
 		if d == Postgres {
 			mark = " $" + strconv.Itoa(i+1) + " "
 		}
-		s.SQL, s.Parameters = s.SQL+mark+t.texts[i+1], append(s.Parameters, at)
+		s.SQL = s.SQL + mark + t.texts[i+1]
+		s.Parameters = append(s.Parameters, at)
 	}
 	for at, p := range c.Parameters {
 		if !slices.Contains(s.Parameters, at) {

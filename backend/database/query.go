@@ -23,7 +23,8 @@ func Query(ctx context.Context, c *sqlx.Conn, statement string, args []string) (
 	if err != nil {
 		return nil, err
 	}
-	values, dest := make([]schema.Value, len(names)), make([]any, len(names))
+	values := make([]schema.Value, len(names))
+	dest := make([]any, len(names))
 	for i := range dest {
 		dest[i] = &cell{&values[i], Decode}
 	}

@@ -64,7 +64,8 @@ func (s Selection) Scan(results *sql.Rows, outputs Outputs) (columns []*schema.C
 	if err != nil {
 		return nil, err
 	}
-	fields, dest := make([]schema.Field, len(types)), make([]any, len(types))
+	fields := make([]schema.Field, len(types))
+	dest := make([]any, len(types))
 	for i, t := range types {
 		var o Output
 		if c := s.Mapping.Collection; c.Query == "" {
@@ -72,7 +73,8 @@ func (s Selection) Scan(results *sql.Rows, outputs Outputs) (columns []*schema.C
 		} else if o = outputs.Result(t); !o.Untyped {
 			o.Column.Type = strings.ToLower(t.DatabaseTypeName())
 		}
-		columns, dest[i] = append(columns, o.Column), &outputCell{o, &fields[i]}
+		columns = append(columns, o.Column)
+		dest[i] = &outputCell{o, &fields[i]}
 	}
 	for results.Next() {
 		if err := results.Scan(dest...); err != nil || !s.Visit(fields) {
@@ -92,7 +94,8 @@ func (c *outputCell) Scan(src any) error {
 	if src == nil {
 		return nil
 	}
-	if c.field.Value = schema.ValueOf(c.Decode(src)); c.Untyped {
+	c.field.Value = schema.ValueOf(c.Decode(src))
+	if c.Untyped {
 		switch src.(type) {
 		case int64, float64:
 			c.Column.Kind = schema.Float

@@ -58,7 +58,8 @@ type Tracer struct {
 
 // Trace is schema.Catalog's, without Viewer. A Tracer serves one query.
 func (t *Tracer) Trace(ctx context.Context, c *schema.Collection) (schema.Trace, error) {
-	t.found, t.named = map[Reference]Relation{}, map[string][]string{}
+	t.found = map[Reference]Relation{}
+	t.named = map[string][]string{}
 	query := t.Dialect.Outline(c.Query)
 	if err := t.follow(ctx, query); err != nil {
 		return schema.Trace{}, err

@@ -27,7 +27,8 @@ func (b *Builder) Add(text string, score float64) {
 	if score == 0 {
 		score = 0 // Redis keeps no sign on it
 	}
-	b.members, b.bytes = append(b.members, member{text: text, score: score}), b.bytes+len(text)
+	b.members = append(b.members, member{text: text, score: score})
+	b.bytes = b.bytes + len(text)
 }
 
 // Bytes returns the size of the texts so far.
@@ -49,7 +50,8 @@ func (b *Builder) Build(t schema.CollectionType) Members {
 			all[i].rank = i
 		}
 		slices.SortFunc(all, func(a, b member) int { return cmp.Or(cmp.Compare(a.score, b.score), a.rank-b.rank) })
-		places, size = make([]int, len(all)), scoredSize
+		places = make([]int, len(all))
+		size = scoredSize
 		for i, m := range all {
 			places[m.rank] = i
 		}
@@ -59,7 +61,8 @@ func (b *Builder) Build(t schema.CollectionType) Members {
 	buf := append(le.AppendUint32(make([]byte, 0, headerSize+size*len(all)+b.bytes), uint32(len(all))), byte(size))
 	for i, m := range all {
 		end += len(m.text)
-		if buf = le.AppendUint32(buf, uint32(end)); places != nil {
+		buf = le.AppendUint32(buf, uint32(end))
+		if places != nil {
 			buf = le.AppendUint32(le.AppendUint64(buf, math.Float64bits(m.score)), uint32(places[i]))
 		}
 	}

@@ -39,7 +39,8 @@ func (m Members) Len() int {
 
 // At returns the i'th member.
 func (m Members) At(i int) string {
-	texts, start := m[m.record(m.Len()):], 0
+	texts := m[m.record(m.Len()):]
+	start := 0
 	if i > 0 {
 		start = m.uint32(m.record(i - 1))
 	}

@@ -81,7 +81,8 @@ func (t *Tables) Keep(ctx context.Context, kind, payload string, cause error, qu
 	if err != nil {
 		return letter, err
 	}
-	count, size := numberAt(rows[0], 0), numberAt(rows[0], 1)
+	count := numberAt(rows[0], 0)
+	size := numberAt(rows[0], 1)
 	if count >= quota.Letters || int64(len(payload)) > min(quota.Bytes-size, MaxPayload) {
 		return letter, fmt.Errorf("%w of %d bytes, beside %d that hold %d bytes", ErrNoRoom, len(payload), count, size)
 	}

@@ -73,7 +73,8 @@ func (d Drain) Round(ctx context.Context, now time.Time) (more bool, err error) 
 		}
 		var finished []schema.Row
 		for _, item := range existing(items) {
-			id, tries := d.items.Primary.Key(item), numberAt(item, itemTries)+1
+			id := d.items.Primary.Key(item)
+			tries := numberAt(item, itemTries) + 1
 			switch failure := failures[id]; {
 			case failure == nil:
 				finished = append(finished, id)
@@ -85,7 +86,8 @@ func (d Drain) Round(ctx context.Context, now time.Time) (more bool, err error) 
 			default:
 				var letter Letter
 				letter, err = d.AddLetter(ctx, tx, Invalidation, item.At(itemEntries).Text, failure)
-				dead, finished = append(dead, letter), append(finished, id)
+				dead = append(dead, letter)
+				finished = append(finished, id)
 			}
 			if err != nil {
 				return err
@@ -113,7 +115,8 @@ func (d Drain) invalidate(items []schema.Row, failures map[schema.Row]error) err
 	var err error
 	for _, item := range items {
 		names, damage := Names(item.At(itemEntries).Text)
-		all, err = append(all, names...), errors.Join(err, damage)
+		all = append(all, names...)
+		err = errors.Join(err, damage)
 	}
 	if err == nil {
 		err = d.Invalidate(all)

@@ -71,7 +71,10 @@ func (db postgres) completeAccess(ctx context.Context, t *schema.Table, a *Acces
 	if len(rows) == 0 {
 		return err
 	}
-	a.Delete, a.NoSchema, a.RowSecurity, a.View = truth(rows[0].At(0)), truth(rows[0].At(1)), truth(rows[0].At(2)), truth(rows[0].At(3))
+	a.Delete = truth(rows[0].At(0))
+	a.NoSchema = truth(rows[0].At(1))
+	a.RowSecurity = truth(rows[0].At(2))
+	a.View = truth(rows[0].At(3))
 	rows, err = db.Query(ctx, sequencesSQL, rows[0].At(4).Text)
 	for _, row := range rows {
 		if !truth(row.At(1)) {

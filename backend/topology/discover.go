@@ -49,7 +49,8 @@ collect:
 					err = a.err
 				}
 			case best == nil:
-				best, late = a.layout, time.After(grace)
+				best = a.layout
+				late = time.After(grace)
 			case cmp.Or(cmp.Compare(a.layout.Version, best.Version), cmp.Compare(a.layout.rank, best.rank)) > 0:
 				best = a.layout
 			}
@@ -104,7 +105,8 @@ func (d *Deployment) add(addrs []string) {
 		}
 		node := d.Node(addr)
 		if d.Kind == Sentinel {
-			node.Username, node.Password = d.sentinelUser, d.sentinelPassword
+			node.Username = d.sentinelUser
+			node.Password = d.sentinelPassword
 		}
 		d.clients[addr] = redis.NewClient(&redis.Options{
 			Addr: addr, Username: node.Username, Password: node.Password, TLSConfig: node.TLSConfig,
@@ -170,7 +172,8 @@ func (d *Deployment) askSentinel(ctx context.Context, client *redis.Client) (*La
 }
 
 func askNode(ctx context.Context, client *redis.Client) (*Layout, error) {
-	info, slots := redis.NewStringCmd(ctx, "CLUSTER", "INFO"), redis.NewClusterSlotsCmd(ctx, "CLUSTER", "SLOTS")
+	info := redis.NewStringCmd(ctx, "CLUSTER", "INFO")
+	slots := redis.NewClusterSlotsCmd(ctx, "CLUSTER", "SLOTS")
 	pipe := client.Pipeline()
 	_ = pipe.BatchProcess(ctx, info, slots)
 	switch _, err := pipe.Exec(ctx); {

@@ -60,7 +60,8 @@ func Parse(text string) (*Deployment, error) {
 	case scheme != "redis" && scheme != "rediss", kind != "" && kind != "sentinel" && kind != "cluster":
 		return nil, errors.New("the URL must start with redis://, redis+sentinel:// or redis+cluster://, or with rediss for TLS")
 	case kind == "sentinel":
-		d.Kind, port = Sentinel, "26379"
+		d.Kind = Sentinel
+		port = "26379"
 	case kind == "cluster":
 		d.Kind = Cluster
 	}
@@ -80,10 +81,12 @@ func Parse(text string) (*Deployment, error) {
 		return nil, err
 	}
 	if d.Kind == Sentinel {
-		if d.name, u.Path, _ = strings.Cut(strings.TrimPrefix(u.Path, "/"), "/"); d.name == "" {
+		d.name, u.Path, _ = strings.Cut(strings.TrimPrefix(u.Path, "/"), "/")
+		if d.name == "" {
 			return nil, errors.New("the URL must name the master, as in redis+sentinel://host1,host2/mymaster")
 		}
-		d.sentinelUser, d.sentinelPassword = query.Get("sentinel_username"), query.Get("sentinel_password")
+		d.sentinelUser = query.Get("sentinel_username")
+		d.sentinelPassword = query.Get("sentinel_password")
 		query.Del("sentinel_username")
 		query.Del("sentinel_password")
 		u.RawQuery = query.Encode()

@@ -47,7 +47,8 @@ func (c *auditCmd) audit(ctx context.Context) (report backend.AuditReport, err e
 		return report, err
 	}
 	if c.Rate != nil {
-		if config.Audit.Rate = *c.Rate; *c.Rate < 1 {
+		config.Audit.Rate = *c.Rate
+		if *c.Rate < 1 {
 			return report, errors.New("--rate must be at least 1")
 		}
 	}

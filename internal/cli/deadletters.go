@@ -152,7 +152,8 @@ func (c *deadLettersCmd) each(ctx context.Context, tables *repair.Tables, visit 
 			return nil
 		}
 		var err error
-		if letters, err = tables.Letters(ctx, last); len(letters) == 0 {
+		letters, err = tables.Letters(ctx, last)
+		if len(letters) == 0 {
 			return err
 		}
 	}
@@ -179,7 +180,8 @@ func (c *deadLettersCmd) act(ctx context.Context, work letterWork, l repair.Lett
 		if err == nil {
 			err = kind.retry(ctx, work, l.ID, payload)
 		}
-		if done = "retried"; err != nil {
+		done = "retried"
+		if err != nil {
 			return err
 		}
 	}

@@ -71,7 +71,8 @@ func remark(lines ...string) {
 // tidy drops the spaces and empty names of a list such as "a, b,".
 func tidy(list []string) (names []string) {
 	for _, name := range list {
-		if name = strings.TrimSpace(name); name != "" {
+		name = strings.TrimSpace(name)
+		if name != "" {
 			names = append(names, name)
 		}
 	}

@@ -54,7 +54,8 @@ func loadTLS(files schema.TLS) (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("tls: client_ca: %w", err)
 	}
-	config.ClientAuth, config.ClientCAs = tls.RequireAndVerifyClientCert, x509.NewCertPool()
+	config.ClientAuth = tls.RequireAndVerifyClientCert
+	config.ClientCAs = x509.NewCertPool()
 	if !config.ClientCAs.AppendCertsFromPEM(authorities) {
 		return nil, fmt.Errorf("tls: client_ca: %s holds no PEM certificate", files.ClientCA)
 	}

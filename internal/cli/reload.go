@@ -99,7 +99,12 @@ func (r *reloader) keepFixed(c *schema.Config) (names []string) {
 			names = append(names, name)
 		}
 	}
-	c.Listen, c.Admin, c.Redis, c.Database, c.Replicas, c.Limits = first.Listen, first.Admin, first.Redis, first.Database, first.Replicas, first.Limits
+	c.Listen = first.Listen
+	c.Admin = first.Admin
+	c.Redis = first.Redis
+	c.Database = first.Database
+	c.Replicas = first.Replicas
+	c.Limits = first.Limits
 	slices.Sort(names)
 	return names
 }

@@ -72,7 +72,8 @@ func serve(ctx context.Context, load func() (*schema.Config, error), log *slog.L
 	admin.ready(server)
 	log.Info("listening", "addr", listener.Addr().String(), "mappings", len(bound.Mappings), "version", version())
 	ready(listener.Addr().(*net.TCPAddr), admin.addr())
-	reloader.server, reloader.db = server, db
+	reloader.server = server
+	reloader.db = db
 	defer reloader.start(ctx, hangups)()
 
 	select {

@@ -79,7 +79,8 @@ func (f *Feed) Follow(ctx context.Context, deliver func([]changes.Event) error) 
 	if err := s.load(); err != nil {
 		return err
 	}
-	if err = f.follow(ctx, s, deliver); !errors.Is(err, errGap) {
+	err = f.follow(ctx, s, deliver)
+	if !errors.Is(err, errGap) {
 		return err
 	}
 	slog.Warn("the change feed has a gap; invalidating all tables", "error", err)

@@ -146,7 +146,9 @@ func (r *follower) take(ctx context.Context, e *replication.BinlogEvent) error {
 		if markOf(r.at.Name, e) != r.expected {
 			return errGap
 		}
-		r.read, r.expected, r.at.Pos = r.expected, mark{}, e.Header.LogPos
+		r.read = r.expected
+		r.expected = mark{}
+		r.at.Pos = e.Header.LogPos
 		return nil
 	}
 	if kind == replication.HEARTBEAT_EVENT || kind == replication.HEARTBEAT_LOG_EVENT_V2 {
@@ -165,7 +167,8 @@ func (r *follower) take(ctx context.Context, e *replication.BinlogEvent) error {
 	}
 	r.at.Pos = e.Header.LogPos
 	if ends {
-		r.read, r.midway = markOf(r.at.Name, e), false
+		r.read = markOf(r.at.Name, e)
+		r.midway = false
 	}
 	return nil
 }
@@ -176,7 +179,8 @@ func (r *follower) idle() error {
 	if err != nil || end == r.at {
 		return err
 	}
-	if r.behind++; r.behind > 2 {
+	r.behind++
+	if r.behind > 2 {
 		return errors.New("the server has stopped sending its binary log")
 	}
 	return nil
@@ -244,7 +248,8 @@ func changesNothing(h *replication.EventHeader) bool {
 }
 
 func (r *follower) begin() {
-	r.midway, r.gtid = true, ""
+	r.midway = true
+	r.gtid = ""
 	r.xa.begin()
 }
 
@@ -289,7 +294,8 @@ func (r *follower) flush(ctx context.Context) error {
 			return err
 		}
 	}
-	r.done, r.delivered = r.read, time.Now()
+	r.done = r.read
+	r.delivered = time.Now()
 	r.reached.Store(new(r.at))
 	return nil
 }

@@ -106,7 +106,8 @@ func (r *follower) inherit(ctx context.Context, v view) (err error) {
 	if _, err := r.end(); err != nil { // which notes filters
 		return err
 	}
-	if r.covered, err = r.survey(ctx, v); err != nil || r.covered.seal() == r.seal {
+	r.covered, err = r.survey(ctx, v)
+	if err != nil || r.covered.seal() == r.seal {
 		return err
 	}
 	r.seal = ""

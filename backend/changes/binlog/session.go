@@ -43,7 +43,8 @@ type account struct {
 func (a account) connect(ctx context.Context) (*client.Conn, error) {
 	return client.ConnectWithDialer(ctx, "", a.address, a.user, a.password, a.database, dial, func(c *client.Conn) error {
 		c.SetTLSConfig(a.tls)
-		c.ReadTimeout, c.WriteTimeout = patience, patience
+		c.ReadTimeout = patience
+		c.WriteTimeout = patience
 		return nil
 	})
 }

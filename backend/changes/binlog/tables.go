@@ -58,7 +58,8 @@ func newInterpreter(ctx context.Context, f *Feed) (*interpreter, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.databases, c.folds = databases(rows[0].At(0).Text, f.tables), rows[0].At(1).Text != "0"
+	c.databases = databases(rows[0].At(0).Text, f.tables)
+	c.folds = rows[0].At(1).Text != "0"
 	return c, nil
 }
 
@@ -169,7 +170,8 @@ func (c *interpreter) readTable(ctx context.Context, n name) (*table, error) {
 		return nil, err
 	}
 	keyed := map[string]*schema.Column{}
-	if t.named = described != nil && described.Primary != nil; t.named {
+	t.named = described != nil && described.Primary != nil
+	if t.named {
 		described = described.WithGroups(c.mapped)
 		for _, key := range described.Columns {
 			if described.Identifies(key) {

@@ -64,7 +64,9 @@ func (s *session) awaitXA(xid string) error {
 		}
 		pending := false
 		for _, row := range list.Values {
-			format, split, data := row[0].AsInt64(), row[1].AsInt64(), row[3].AsString()
+			format := row[0].AsInt64()
+			split := row[1].AsInt64()
+			data := row[3].AsString()
 			pending = pending || strings.EqualFold(xid, fmt.Sprintf("X'%x',X'%x',%d", data[:split], data[split:], format))
 		}
 		if !pending {

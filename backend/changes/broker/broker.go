@@ -92,7 +92,8 @@ func New(config schema.Broker, db database.DB, definitions *catalog.Catalog, map
 		xa:      &prepared{db: db, log: log},
 		backoff: backoff.NewExponentialBackOff(), full: rate.Sometimes{Interval: time.Minute},
 	}
-	f.backoff.InitialInterval, f.backoff.MaxInterval = 100*time.Millisecond, maxBackoff
+	f.backoff.InitialInterval = 100 * time.Millisecond
+	f.backoff.MaxInterval = maxBackoff
 	var err error
 	if config.Secure {
 		f.tls, err = loadTLS(config)
@@ -107,7 +108,8 @@ func loadTLS(b schema.Broker) (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("ca: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("ca: %s holds no PEM certificate", b.CA)
 		}
 	}
@@ -135,7 +137,8 @@ func (f *Feed) Follow(ctx context.Context, deliver func([]changes.Event) error) 
 		return ctx.Err()
 	}
 	err := f.follow(ctx, deliver)
-	f.pause, f.lost = f.backoff.NextBackOff(), f.lost || errors.Is(err, errLost)
+	f.pause = f.backoff.NextBackOff()
+	f.lost = f.lost || errors.Is(err, errLost)
 	return fmt.Errorf("broker: %w", err)
 }
 

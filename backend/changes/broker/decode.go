@@ -58,7 +58,8 @@ func decode(body []byte, format schema.Format) (change, error) {
 		top.has("status") && top.has("id") && top.has("event_count"): // a transaction's beginning or end
 		read = readMarker
 	case top.has("type") && top.has("database") && (top.has("isDdl") || top.has("pkNames")):
-		found, read = schema.Canal, readCanal
+		found = schema.Canal
+		read = readCanal
 	default:
 		return change{}, errors.New("not a change event of Debezium's or Canal's; publish the whole envelope, without ExtractNewRecordState")
 	}
@@ -143,7 +144,8 @@ func readDebezium(body []byte) (change, error) {
 	default:
 		return change{}, fmt.Errorf("unknown op %.20q", m.Op)
 	}
-	if c.snapshot = m.Op == "r"; c.snapshot {
+	c.snapshot = m.Op == "r"
+	if c.snapshot {
 		// A snapshot follows a gap, and does not tell of the rows deleted in it.
 		stage := string(from.Snapshot)
 		c.all = stage == `"first"` || stage == `"last"`

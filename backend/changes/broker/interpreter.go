@@ -81,7 +81,8 @@ func (c *interpreter) covers(name string) bool {
 // events returns what a change outdates. Its error is an outage.
 func (c *interpreter) events(ctx context.Context, m change) (events []changes.Event, err error) {
 	if m.ddl != "" {
-		if events = c.redefined(m); events != nil {
+		events = c.redefined(m)
+		if events != nil {
 			c.catalog.OutdateAll()
 			c.forgetAbsent()
 		}

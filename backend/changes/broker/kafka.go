@@ -154,12 +154,14 @@ func (k *kafka) resume(ctx context.Context, offsets map[string]map[int32]kgo.Off
 }
 
 func (k *kafka) list(ctx context.Context, of map[string]map[int32]kgo.Offset, when int64) (map[partition]int64, error) {
-	offsets, request := map[partition]int64{}, kmsg.NewPtrListOffsetsRequest()
+	offsets := map[partition]int64{}
+	request := kmsg.NewPtrListOffsetsRequest()
 	for topic, partitions := range of {
 		t := kmsg.ListOffsetsRequestTopic{Topic: topic}
 		for number := range partitions {
 			p := kmsg.NewListOffsetsRequestTopicPartition()
-			p.Partition, p.Timestamp = number, when
+			p.Partition = number
+			p.Timestamp = when
 			t.Partitions = append(t.Partitions, p)
 		}
 		request.Topics = append(request.Topics, t)
@@ -200,7 +202,8 @@ func (k *kafka) acker(p partition, offset int64, epoch int32) func() {
 func (k *kafka) poll(ctx context.Context, limit int) (messages []message, err error) {
 	fetches := k.client.PollRecords(ctx, limit)
 	k.mu.Lock()
-	messages, k.gaps = k.gaps, nil
+	messages = k.gaps
+	k.gaps = nil
 	k.mu.Unlock()
 	for r := range fetches.RecordsAll() {
 		p := partition{r.Topic, r.Partition}

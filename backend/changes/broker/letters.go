@@ -47,7 +47,8 @@ func (f *Feed) bury(ctx context.Context, m message, flaw error) (stored bool, er
 func openLetter(payload string) (origin, body string, err error) {
 	rest, known := strings.CutPrefix(payload, letterFormat)
 	origin, body, _ = strings.Cut(rest, "\n")
-	if origin, err = strconv.Unquote(origin); !known || err != nil {
+	origin, err = strconv.Unquote(origin)
+	if !known || err != nil {
 		return "", "", errors.New("the letter is damaged, or from a newer Throughline")
 	}
 	return origin, body, nil

@@ -55,7 +55,8 @@ func (f *Feed) dialRabbit(ctx context.Context) (_ source, err error) {
 	if refusal, ok := errors.AsType[*amqp.Error](err); ok && refusal.Code == amqp.NotFound {
 		err = fmt.Errorf("%w; declare the queue and bind it to the events' exchange; %w", err, errLost)
 	}
-	if hangUp(); err != nil {
+	hangUp()
+	if err != nil {
 		r.close()
 		return nil, err
 	}
@@ -76,7 +77,8 @@ func (r *rabbit) poll(ctx context.Context, limit int) (messages []message, err e
 				ctx, cancel = context.WithTimeout(ctx, time.Millisecond)
 				defer cancel()
 			}
-			r.persistent, r.transient = r.persistent || d.DeliveryMode == amqp.Persistent, r.transient || d.DeliveryMode != amqp.Persistent
+			r.persistent = r.persistent || d.DeliveryMode == amqp.Persistent
+			r.transient = r.transient || d.DeliveryMode != amqp.Persistent
 			channel, tag := d.Acknowledger, d.DeliveryTag
 			messages = append(messages, message{
 				body: d.Body, origin: r.queue + ", routing key " + d.RoutingKey,

@@ -166,7 +166,8 @@ func (s *session) receive(ctx context.Context, messages []message) (n news, err 
 		}
 	}
 	p.events = batch.Take()
-	s.pending, s.held = append(s.pending, p), s.held+p.weight()
+	s.pending = append(s.pending, p)
+	s.held = s.held + p.weight()
 	return n, nil
 }
 
@@ -201,7 +202,9 @@ func (s *session) invalidate(ctx context.Context) error {
 				batch.Add(e)
 			}
 		}
-		switch p.sent, p.unsure = true, p.unsure && !delayed; {
+		p.sent = true
+		p.unsure = p.unsure && !delayed
+		switch {
 		case len(p.commits) > 0:
 			p.due = now.Add(recheckEvery)
 		case p.unsure:
@@ -215,7 +218,8 @@ func (s *session) invalidate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if events = append(events, ended...); len(events) == 0 {
+	events = append(events, ended...)
+	if len(events) == 0 {
 		return nil
 	}
 	if err = s.deliver(events); err != nil {

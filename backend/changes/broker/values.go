@@ -43,10 +43,12 @@ func imageOf(values object, indexes []*schema.Index, format schema.Format) chang
 // no setting of the connector gives the same JSON another meaning.
 func spell(c *schema.Column, raw json.RawMessage, format schema.Format) (text string, sure bool) {
 	quoted := raw[0] == '"'
-	if text = string(raw); quoted && json.Unmarshal(raw, &text) != nil {
+	text = string(raw)
+	if quoted && json.Unmarshal(raw, &text) != nil {
 		return "", false
 	}
-	canal, sqlType := format == schema.Canal, strings.ToLower(c.Type)
+	canal := format == schema.Canal
+	sqlType := strings.ToLower(c.Type)
 	switch c.Kind {
 	case schema.Int:
 		sure = canal || !quoted // Debezium's strings are base64, which may be all digits

@@ -202,7 +202,8 @@ func (w *follower) awaitVisible(ctx context.Context, xids []uint32) error {
 		if err != nil {
 			return err
 		}
-		if xids = slices.DeleteFunc(xids, s.Sees); len(xids) > 0 {
+		xids = slices.DeleteFunc(xids, s.Sees)
+		if len(xids) > 0 {
 			time.Sleep(pause)
 		}
 	}

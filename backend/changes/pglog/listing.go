@@ -66,7 +66,8 @@ func (f *Feed) readListing(ctx context.Context, old *listing) (*listing, error) 
 	}
 	c := &listing{tables: map[string]table{}, members: map[string]member{}}
 	for _, row := range rows {
-		id, oids := row[0], strings.Fields(row[1])
+		id := row[0]
+		oids := strings.Fields(row[1])
 		if id == "" {
 			c.misfits = row[4] == "true"
 			c.include(oids)

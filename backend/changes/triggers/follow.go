@@ -193,7 +193,8 @@ func eventsOf(page []schema.Row, verdicts map[string]verdict) []changes.Event {
 	for _, r := range page {
 		e := changes.Event{Table: r.At(1).Text}
 		if verdicts[e.Table].fault == nil && (len(page) < pageSize || counts[e.Table] <= pageSize/2) {
-			e.Before, e.After = parseImage(r.At(2)), parseImage(r.At(3))
+			e.Before = parseImage(r.At(2))
+			e.After = parseImage(r.At(3))
 		}
 		batch.Add(e)
 	}

@@ -41,7 +41,8 @@ func imageSQL(t *schema.Table, row func(*schema.Column) string, spell speller, c
 
 // reported returns the columns that t's triggers, if they are among present, put in their images.
 func reported(t *schema.Table, present []trigger) *schema.Group {
-	g, prefix := &schema.Group{}, namePrefix(t.ID())
+	g := &schema.Group{}
+	prefix := namePrefix(t.ID())
 	for _, c := range t.Columns {
 		field := "'" + hex.EncodeToString([]byte(c.Name)) + "='"
 		if slices.ContainsFunc(present, func(p trigger) bool { return strings.HasPrefix(p.name, prefix) && strings.Contains(p.body, field) }) {

@@ -212,7 +212,8 @@ func (m mysql) present(ctx context.Context) (present []trigger, err error) {
 		}
 	}
 	for _, r := range rows {
-		name, namespace := r.At(0).Text, r.At(1).Text
+		name := r.At(0).Text
+		namespace := r.At(1).Text
 		t := trigger{name: name, on: namespace + "." + r.At(2).Text, body: r.At(3).Text, drop: "DROP TRIGGER IF EXISTS " + qualify(namespace, name)}
 		t.disabled = r.At(4) == broken
 		t.harmful = t.disabled || !strings.Contains(t.body, "overdue") // it fails, or never trims

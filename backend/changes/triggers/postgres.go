@@ -66,7 +66,8 @@ func (p postgres) family(ids ...string) string {
 	var names []string // what may be the ID's last part, to let an index find it
 	for _, id := range ids {
 		for dotted := true; dotted; {
-			if _, id, dotted = strings.Cut(id, "."); dotted {
+			_, id, dotted = strings.Cut(id, ".")
+			if dotted {
 				names = append(names, id)
 			}
 		}

@@ -108,7 +108,10 @@ func (m mysql) appendSQL(ctx context.Context, outbox, id string) (string, error)
 	mariaDB, err := m.isMariaDB(ctx)
 	spared, reach, limit, locking := sweepEvery, trimEvery, keptEvents, ""
 	if mariaDB {
-		spared, reach, limit, locking = 0, trimReach, trimLimit, " FOR UPDATE SKIP LOCKED"
+		spared = 0
+		reach = trimReach
+		limit = trimLimit
+		locking = " FOR UPDATE SKIP LOCKED"
 	}
 	return fmt.Sprintf(mysqlAppend, outbox, m.literal(id), trimEvery, keptEvents, sweepEvery, spared, reach, limit, locking), err
 }

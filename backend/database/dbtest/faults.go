@@ -101,7 +101,8 @@ func Restart(t *testing.T, x Table, server interface {
 	Kill()
 	Start()
 }) {
-	tx, idle := x.Pending("1"), []database.Tx{x.Begin(), x.Begin(), x.Begin()}
+	tx := x.Pending("1")
+	idle := []database.Tx{x.Begin(), x.Begin(), x.Begin()}
 	for _, tx := range idle {
 		tx.Rollback()
 	}

@@ -35,7 +35,8 @@ func SpelledAsRows(t *testing.T, db database.DB) {
 		Check(t, db.Select(t.Context(), database.Selection{Mapping: query, Limit: 1000, Visit: func(fields []schema.Field) bool {
 			for i, c := range m.Columns {
 				inRow := schema.Field{Column: c, Value: rows[n].At(c.Pos)}
-				got, want := schema.AppendObject(nil, fields[i:i+1]), schema.AppendObject(nil, []schema.Field{inRow})
+				got := schema.AppendObject(nil, fields[i:i+1])
+				want := schema.AppendObject(nil, []schema.Field{inRow})
 				if string(got) != string(want) || fields[i].Value != inRow.Value {
 					t.Errorf("%s, %s: a query has %s and a row %s", query.Pattern, c.Type, got, want)
 				}

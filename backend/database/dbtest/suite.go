@@ -61,9 +61,13 @@ func (d Dialect) values(t *testing.T) {
 	db := d.Open(t, strings.Join(create, ", ")+")")
 	for i, v := range values {
 		t.Run(v.Type, func(t *testing.T) {
-			x, id, column := Describe(t, db, "t"), strconv.Itoa(i), fmt.Sprint("c", i)
+			x := Describe(t, db, "t")
+			id := strconv.Itoa(i)
+			column := fmt.Sprint("c", i)
 			want := slices.Repeat([]string{Null}, len(values)+1)
-			if want[0], want[i+1] = id, v.Out; v.Out == "" {
+			want[0] = id
+			want[i+1] = v.Out
+			if v.Out == "" {
 				want[i+1] = v.In
 			}
 			rows, err := x.Insert("id,"+column, Row(id, v.In))
@@ -90,7 +94,8 @@ func (d Dialect) refusals(t *testing.T) {
 	db := d.Open(t, strings.Join(create, ", ")+")", "INSERT INTO t (id) VALUES (1)")
 	for i, r := range refusals {
 		t.Run(r.Type, func(t *testing.T) {
-			x, column := Describe(t, db, "t"), fmt.Sprint("c", i)
+			x := Describe(t, db, "t")
+			column := fmt.Sprint("c", i)
 			before := x.Load(Keys("1", "2")...)
 			_, err := x.Insert("id,other,"+column, Row("2", "secret", r.In))
 			Rejected(t, err, column)
@@ -127,9 +132,12 @@ func (d Dialect) batches(t *testing.T) {
 	x := Describe(t, d.Open(t, `CREATE TABLE "Odd ""t""" (a integer, "B ""?$1%s" text, v integer DEFAULT 7, PRIMARY KEY (a, "B ""?$1%s"))`), `Odd "t"`)
 	var keys, inserted, values, updated []schema.Row
 	for i := range 1000 {
-		a, b := strconv.Itoa(i*7%100), strconv.Itoa(1000-i)
-		keys, values = append(keys, Row(a, b)), append(values, Row(b))
-		inserted, updated = append(inserted, Row(a, b, "7")), append(updated, Row(a, b, b))
+		a := strconv.Itoa(i * 7 % 100)
+		b := strconv.Itoa(1000 - i)
+		keys = append(keys, Row(a, b))
+		values = append(values, Row(b))
+		inserted = append(inserted, Row(a, b, "7"))
+		updated = append(updated, Row(a, b, b))
 	}
 	rows, err := x.Insert(`a,B "?$1%s`, keys...)
 	Check(t, err)
@@ -257,7 +265,8 @@ func (d Dialect) catalog(t *testing.T) {
 		"CREATE TABLE b (id integer PRIMARY KEY, a integer REFERENCES a ON DELETE CASCADE)",
 		"CREATE TABLE c (b integer REFERENCES b ON DELETE SET NULL, code text NOT NULL, v text)",
 		"CREATE UNIQUE INDEX partly ON c (v) WHERE b > 0", "CREATE UNIQUE INDEX folded ON c (b, lower(v))", "CREATE UNIQUE INDEX whole ON c (code)")
-	a, c := Describe(t, db, "a"), Describe(t, db, "c")
+	a := Describe(t, db, "a")
+	c := Describe(t, db, "c")
 	tables, err := db.Tables(t.Context())
 	Check(t, err)
 	missing, err := db.Describe(t.Context(), "missing")

@@ -107,7 +107,8 @@ func (db *DB) Describe(ctx context.Context, name string) (*schema.Table, error) 
 			return nil, nil
 		}
 		at += dot + 1
-		namespace, rest = name[:at], name[at+1:]
+		namespace = name[:at]
+		rest = name[at+1:]
 	}
 }
 
@@ -164,7 +165,8 @@ func (t *table) assemble(described *schema.Table, attributes []attribute, indexe
 	})
 	for i, a := range attributes {
 		if a.Base == "longtext" && strings.Contains(rules, "CHECK (json_valid("+quote(a.Name)+"))") {
-			a.Base, a.Type = "json", "json" // as MariaDB stores it
+			a.Base = "json"
+			a.Type = "json" // as MariaDB stores it
 		}
 		if strings.Contains(a.Extra, "auto_increment") {
 			t.numbered = a.Name
@@ -172,7 +174,8 @@ func (t *table) assemble(described *schema.Table, attributes []attribute, indexe
 		c := &schema.Column{Name: a.Name, Pos: i, Type: a.Type, Nullable: a.Nullable, Generated: a.Computed}
 		c.Sequenced = a.Name == t.numbered
 		c.Automatic = c.Sequenced || generator.MatchString(a.Preset)
-		t.columns[a.Name], t.names = typeOf(c, a), append(t.names, a.Name)
+		t.columns[a.Name] = typeOf(c, a)
+		t.names = append(t.names, a.Name)
 		c.Plain = c.Plain && !watched && !a.Computed && a.Name != t.numbered && strings.Count(rules, quote(a.Name)) == 1
 		described.Columns = append(described.Columns, c)
 	}

@@ -49,9 +49,11 @@ func parseURL(address string) (config *mysql.Config, server string, err error) {
 		return nil, "", fmt.Errorf("the database URL has an unknown option; it takes %s", strings.Join(urlOptions, ", "))
 	}
 	config = mysql.NewConfig()
-	config.User, config.DBName = u.User.Username(), u.Path[1:]
+	config.User = u.User.Username()
+	config.DBName = u.Path[1:]
 	config.Passwd, _ = u.User.Password()
-	config.Net, config.Addr = "tcp", net.JoinHostPort(cmp.Or(u.Hostname(), "127.0.0.1"), cmp.Or(u.Port(), "3306"))
+	config.Net = "tcp"
+	config.Addr = net.JoinHostPort(cmp.Or(u.Hostname(), "127.0.0.1"), cmp.Or(u.Port(), "3306"))
 	if err := secure(config, u.Hostname(), options); err != nil {
 		return nil, "", fmt.Errorf("the database URL: %w", err)
 	}
@@ -63,7 +65,8 @@ func secure(config *mysql.Config, host string, options url.Values) error {
 	if options.Has("tls_ca") {
 		mode = "true"
 	}
-	switch mode = strings.ToLower(cmp.Or(options.Get("tls"), mode)); {
+	mode = strings.ToLower(cmp.Or(options.Get("tls"), mode))
+	switch {
 	case !slices.Contains([]string{"true", "skip-verify", "preferred", "false"}, mode):
 		return errors.New("tls must be true, skip-verify, preferred or false")
 	case mode != "true" && options.Has("tls_ca"):
@@ -78,7 +81,8 @@ func secure(config *mysql.Config, host string, options url.Values) error {
 		if err != nil {
 			return fmt.Errorf("tls_ca: %w", err)
 		}
-		if config.TLS.RootCAs = x509.NewCertPool(); !config.TLS.RootCAs.AppendCertsFromPEM(pem) {
+		config.TLS.RootCAs = x509.NewCertPool()
+		if !config.TLS.RootCAs.AppendCertsFromPEM(pem) {
 			return errors.New("tls_ca holds no PEM certificate")
 		}
 	}
@@ -104,14 +108,16 @@ const sessionSQL = `SET NAMES utf8mb4, time_zone = '+00:00', lc_messages = 'en_U
 const idleLimit = 8 * time.Second
 
 func openPools(config *mysql.Config, server string) (pool, writers *sqlx.DB, err error) {
-	config.InterpolateParams, config.ClientFoundRows = true, true
+	config.InterpolateParams = true
+	config.ClientFoundRows = true
 	config.MaxAllowedPacket = 0        // ask the server
 	config.Logger = &mysql.NopLogger{} // failures are returned too
 	inner, err := mysql.NewConnector(config)
 	if err != nil {
 		return nil, nil, err
 	}
-	pool, writers = sqlx.NewDb(sql.OpenDB(connector{inner, server, false}), "mysql"), sqlx.NewDb(sql.OpenDB(connector{inner, server, true}), "mysql")
+	pool = sqlx.NewDb(sql.OpenDB(connector{inner, server, false}), "mysql")
+	writers = sqlx.NewDb(sql.OpenDB(connector{inner, server, true}), "mysql")
 	database.SizePool(pool)
 	database.SizePool(writers)
 	writers.SetConnMaxIdleTime(idleLimit * 3 / 4)

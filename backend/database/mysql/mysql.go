@@ -124,7 +124,8 @@ func find(ctx context.Context, read reader, index *schema.Index, keys []schema.R
 	if index.Exact() {
 		return findSpelled(ctx, read, index, keys, suffix)
 	}
-	rows, possible := make([]schema.Row, len(keys)), encodeKeys(index, keys)
+	rows := make([]schema.Row, len(keys))
+	possible := encodeKeys(index, keys)
 	switch len(possible) {
 	case 0:
 		return rows, nil
@@ -137,7 +138,8 @@ func find(ctx context.Context, read reader, index *schema.Index, keys []schema.R
 // findSpelled is find for keys that are spelled as the rows spell them. It
 // visits the rows in the index's order.
 func findSpelled(ctx context.Context, read reader, index *schema.Index, keys []schema.Row, suffix string) ([]schema.Row, error) {
-	rows, possible := make([]schema.Row, len(keys)), encodeKeys(index, keys)
+	rows := make([]schema.Row, len(keys))
+	possible := encodeKeys(index, keys)
 	if len(possible) == 0 {
 		return rows, nil
 	}

@@ -110,7 +110,8 @@ func (db *DB) Status(ctx context.Context) (database.Status, error) { return db.s
 func (db *DB) Replicating(ctx context.Context) (running bool, err error) {
 	statement, grant := "SHOW REPLICA STATUS", "REPLICATION CLIENT"
 	if db.mariaDB {
-		statement, grant = "SHOW ALL SLAVES STATUS", "SLAVE MONITOR"
+		statement = "SHOW ALL SLAVES STATUS"
+		grant = "SLAVE MONITOR"
 	}
 	rows, err := db.pool.QueryxContext(ctx, statement)
 	if numberOf(err) == erNeedsPrivilege {

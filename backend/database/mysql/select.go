@@ -43,7 +43,8 @@ func selectionSQL(s database.Selection) (statement database.Statement, err error
 	m, c := s.Mapping, s.Mapping.Collection
 	if c.Query != "" {
 		// Inside another query it would lose its order, so only a check puts it there.
-		if statement, err = database.MySQL.Prepare(c); s.Limit == 0 {
+		statement, err = database.MySQL.Prepare(c)
+		if s.Limit == 0 {
 			statement.SQL = statement.Limited(0)
 		}
 		return statement, err
@@ -132,7 +133,8 @@ func mixesCollations(err error) bool {
 // parameter equals no value of the column, so where that is all that matters it
 // becomes NULL, which needs no scan. Elsewhere the column is converted instead.
 func widen(ctx context.Context, c *sqlx.Conn, of *schema.Collection, statement database.Statement, args []any) string {
-	outline, expressions := database.MySQL.Outline(of.Query), map[int]string{}
+	outline := database.MySQL.Outline(of.Query)
+	expressions := map[int]string{}
 	for i, arg := range args {
 		alone := make([]any, len(args))
 		alone[i] = arg
@@ -192,15 +194,21 @@ func resultOutput(t *sql.ColumnType, shown *schema.Column) database.Output {
 	o := database.Output{Column: &schema.Column{Name: t.Name()}, Decode: database.Decode}
 	switch name := strings.ToLower(strings.TrimPrefix(t.DatabaseTypeName(), "UNSIGNED ")); {
 	case name == "tinyint" && shown.Kind == schema.Bool:
-		o.Column.Kind, o.Column.Bits, o.Decode = schema.Bool, shown.Bits, decodeBool
+		o.Column.Kind = schema.Bool
+		o.Column.Bits = shown.Bits
+		o.Decode = decodeBool
 	case name == "bit" && shown.Kind == schema.Bool:
-		o.Column.Kind, o.Decode = schema.Bool, func(src any) string { return decodeBool(decodeBits(src)) }
+		o.Column.Kind = schema.Bool
+		o.Decode = func(src any) string { return decodeBool(decodeBits(src)) }
 	case name == "bit":
-		o.Column.Kind, o.Decode = schema.Decimal, decodeBits
+		o.Column.Kind = schema.Decimal
+		o.Decode = decodeBits
 	case intBits[name] != 0, name == "year", name == "decimal", name == "double", name == "float":
-		o.Column.Kind, o.Decode = schema.Decimal, decodeNumber
+		o.Column.Kind = schema.Decimal
+		o.Decode = decodeNumber
 	case name == "datetime", name == "timestamp":
-		o.Column.Kind, o.Decode = schema.Time, decodeTime
+		o.Column.Kind = schema.Time
+		o.Decode = decodeTime
 	case name == "json", strings.HasSuffix(name, "text") && shown.Kind == schema.JSON:
 		o.Column.Kind = schema.JSON
 	case strings.HasSuffix(name, "binary"), strings.HasSuffix(name, "blob"), name == "geometry", name == "vector":

@@ -81,9 +81,11 @@ func encodeKeys(index *schema.Index, keys []schema.Row) []key {
 func encodeKey(index *schema.Index, row schema.Row) ([]any, bool) {
 	args := make([]any, len(index.Columns))
 	for i, c := range index.Columns {
-		v, t := row.At(i), native(index.Table).columns[c.Name]
+		v := row.At(i)
+		t := native(index.Table).columns[c.Name]
 		var ok bool
-		if args[i], ok = t.encode(v.Text); !ok || !v.Valid || t.rounds != nil && t.rounds(v.Text) {
+		args[i], ok = t.encode(v.Text)
+		if !ok || !v.Valid || t.rounds != nil && t.rounds(v.Text) {
 			return nil, false
 		}
 	}
@@ -94,13 +96,15 @@ func encodeValues(of *schema.Table, columns []*schema.Column, rows []schema.Row)
 	all := make([][]any, len(rows))
 	var values []schema.Value
 	for n, row := range rows {
-		all[n], values = make([]any, len(columns)), row.AppendValues(values[:0])
+		all[n] = make([]any, len(columns))
+		values = row.AppendValues(values[:0])
 		for i, c := range columns {
 			if !values[i].Valid {
 				continue
 			}
 			var ok bool
-			if all[n][i], ok = native(of).columns[c.Name].encode(values[i].Text); !ok {
+			all[n][i], ok = native(of).columns[c.Name].encode(values[i].Text)
+			if !ok {
 				return nil, database.Reject("the value is not valid for type "+c.Type, c.Name)
 			}
 		}

@@ -239,7 +239,8 @@ func (db *DB) checkDuplicate(ctx context.Context, err error, index *schema.Index
 // insertNumbered inserts rows that AUTO_INCREMENT gives their primary keys, and
 // returns those. The server tells only one id for each statement.
 func (x *tx) insertNumbered(ctx context.Context, of *schema.Table, columns []*schema.Column, values []schema.Row, args [][]any) ([]schema.Row, error) {
-	keys, parts := make([]schema.Row, len(values)), make([]schema.Value, len(of.Primary.Columns))
+	keys := make([]schema.Row, len(values))
+	parts := make([]schema.Value, len(of.Primary.Columns))
 	for n, row := range values {
 		result, err := x.exec(ctx, insertSQL(of, columns, args[n:n+1]))
 		if err != nil {

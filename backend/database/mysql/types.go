@@ -46,45 +46,73 @@ func typeOf(c *schema.Column, a attribute) *column {
 	t := &column{ref: ref, output: ref, ordered: ref, input: "?", decode: database.Decode, encode: canonical(c)}
 	switch {
 	case a.Type == "tinyint(1)" || a.Type == "bit(1)":
-		c.Kind, c.Exact, c.Plain = schema.Bool, true, true
-		t.output, t.encode, t.decode = ref+" + 0", encodeBool, decodeBool
+		c.Kind = schema.Bool
+		c.Exact = true
+		c.Plain = true
+		t.output = ref + " + 0"
+		t.encode = encodeBool
+		t.decode = decodeBool
 		c.Bits = intBits[a.Base]
 	case intBits[a.Base] != 0:
-		c.Kind, c.Bits, c.Unsigned, c.Exact, c.Plain = schema.Int, intBits[a.Base], strings.Contains(a.Type, "unsigned"), true, true
-		t.output, t.encode = ref+" + 0", encodeInt(c) // the sum drops ZEROFILL's zeros
+		c.Kind = schema.Int
+		c.Bits = intBits[a.Base]
+		c.Unsigned = strings.Contains(a.Type, "unsigned")
+		c.Exact = true
+		c.Plain = true
+		t.output = ref + " + 0"
+		t.encode = encodeInt(c) // the sum drops ZEROFILL's zeros
 	case a.Base == "bit":
-		c.Kind, c.Bits, c.Unsigned, c.Exact = schema.Int, a.Digits, true, true
-		t.output, t.encode = "CAST("+ref+" AS UNSIGNED)", encodeInt(c)
+		c.Kind = schema.Int
+		c.Bits = a.Digits
+		c.Unsigned = true
+		c.Exact = true
+		t.output = "CAST(" + ref + " AS UNSIGNED)"
+		t.encode = encodeInt(c)
 	case a.Base == "year":
-		c.Kind, c.Bits, c.Exact = schema.Int, 16, true
+		c.Kind = schema.Int
+		c.Bits = 16
+		c.Exact = true
 		t.encode = func(text string) (any, bool) {
 			n, _ := strconv.ParseInt(text, 10, 64)
 			return n, yearForm.MatchString(text)
 		}
 	case a.Base == "decimal":
 		c.Kind = schema.Decimal
-		t.output, t.input, t.rounds = ref+" + 0", fmt.Sprintf("CAST(? AS DECIMAL(%d, %d))", a.Digits, a.Scale), exceeds(a.Digits, a.Scale)
+		t.output = ref + " + 0"
+		t.input = fmt.Sprintf("CAST(? AS DECIMAL(%d, %d))", a.Digits, a.Scale)
+		t.rounds = exceeds(a.Digits, a.Scale)
 	case a.Base == "float":
 		t.float(c, 32)
 	case a.Base == "double":
 		t.float(c, 64)
 	case a.Base == "datetime" || a.Base == "timestamp":
 		c.Kind = schema.Time
-		t.input, t.encode, t.decode, t.rounds = "CAST(? AS DATETIME(6))", encodeTime, decodeTime, subMicro.MatchString
+		t.input = "CAST(? AS DATETIME(6))"
+		t.encode = encodeTime
+		t.decode = decodeTime
+		t.rounds = subMicro.MatchString
 	case a.Base == "date":
-		c.Kind, t.input, t.encode = schema.Other, "CAST(? AS DATE)", matching(dateForm)
+		c.Kind = schema.Other
+		t.input = "CAST(? AS DATE)"
+		t.encode = matching(dateForm)
 	case a.Base == "time":
-		c.Kind, t.input, t.encode = schema.Other, "CAST(? AS TIME(6))", matching(timeForm)
+		c.Kind = schema.Other
+		t.input = "CAST(? AS TIME(6))"
+		t.encode = matching(timeForm)
 	case a.Base == "uuid":
-		c.Kind, c.Exact, t.input = schema.UUID, true, "CAST(? AS UUID)"
+		c.Kind = schema.UUID
+		c.Exact = true
+		t.input = "CAST(? AS UUID)"
 	case a.Base == "inet4" || a.Base == "inet6":
-		c.Kind, t.input = schema.Other, "CAST(? AS "+a.Base+")"
+		c.Kind = schema.Other
+		t.input = "CAST(? AS " + a.Base + ")"
 	case a.Base == "json":
 		c.Kind = schema.JSON
 	case a.Charset != "" && a.Charset != "binary":
 		t.text(c, a)
 	default: // spatial types and vectors too, in the server's own format
-		c.Kind, c.Plain = schema.Bytes, a.Base == "longblob"
+		c.Kind = schema.Bytes
+		c.Plain = a.Base == "longblob"
 		c.Exact = strings.HasSuffix(a.Base, "binary") || strings.HasSuffix(a.Base, "blob")
 		t.encode = func(text string) (any, bool) { return []byte(text), true }
 	}
@@ -93,7 +121,8 @@ func typeOf(c *schema.Column, a attribute) *column {
 
 func (t *column) float(c *schema.Column, bits int) {
 	c.Kind = schema.Float
-	t.output, t.input = t.ref+" + 0e0", "? + 0e0" // a FLOAT itself prints only six digits
+	t.output = t.ref + " + 0e0"
+	t.input = "? + 0e0" // a FLOAT itself prints only six digits
 	t.decode = func(src any) string {
 		f, _ := src.(float64)
 		return database.FormatFloat(f, bits)
@@ -112,7 +141,8 @@ func (t *column) text(c *schema.Column, a attribute) {
 	}
 	t.input = converted + " COLLATE " + a.Collation
 	if a.Base == "enum" || a.Base == "set" {
-		c.Kind, t.ordered = schema.Other, "CONCAT("+t.ref+")"
+		c.Kind = schema.Other
+		t.ordered = "CONCAT(" + t.ref + ")"
 		t.encode = func(text string) (any, bool) { // a number would be taken for a member's position
 			return text, utf8.ValidString(text) && (!numeric.MatchString(text) || strings.Contains(a.Type, "'"+text+"'"))
 		}

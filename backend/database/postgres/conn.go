@@ -71,7 +71,8 @@ func (d *dialer) DialContext(ctx context.Context, network, address string) (net.
 		if d.socket != nil {
 			_ = d.socket.Close() // lib/pq abandons it when it falls back from TLS
 		}
-		d.socket, d.stop = s, stop
+		d.socket = s
+		d.stop = stop
 	}
 	return s, nil
 }

@@ -68,7 +68,8 @@ func (db *DB) explain(ctx context.Context, err error, w write) error {
 		return database.Reject(e.Message, e.Column)
 	case e.Constraint != "" && e.Table != "":
 		columns, err := db.constrained(ctx, e, w)
-		if err = classify(err); errors.Is(err, database.ErrUnavailable) {
+		err = classify(err)
+		if errors.Is(err, database.ErrUnavailable) {
 			return err // without them, a lost race to insert would pass for a refusal
 		}
 		rejection := database.Reject(e.Message, columns...)
@@ -91,7 +92,8 @@ func (db *DB) explain(ctx context.Context, err error, w write) error {
 // probe has the database take w's ith values as their column's type. Unlike a
 // cast, json_to_record enforces lengths as an assignment does.
 func (db *DB) probe(ctx context.Context, w write, i int) error {
-	t, c := native(w.table), w.columns[i]
+	t := native(w.table)
+	c := w.columns[i]
 	query := "SELECT r.v FROM unnest($1::text[]) u, json_to_record(json_build_object('v', u)) r(v " + c.Type + ")"
 	if c.Kind == schema.JSON {
 		query = "SELECT u::" + c.Type + " FROM unnest($1::text[]) u"

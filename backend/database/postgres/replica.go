@@ -47,7 +47,8 @@ func status(ctx context.Context, c conn, prefix, last string) (s database.Status
 	case s.Timeline != 0:
 		s.Visible = database.Position{}
 		s.Visible.Add(strconv.Itoa(int(s.Timeline)), 0, recordEnd(lsn, page, segment))
-		s.History, s.Promoted = s.Visible, s.Timeline > 1
+		s.History = s.Visible
+		s.Promoted = s.Timeline > 1
 	case privileged:
 		s.Fault = errors.New("it is not streaming from a primary")
 	default:

@@ -161,9 +161,11 @@ func spellTime(name string, t time.Time) string {
 		return clock
 	}
 	t = t.UTC()
-	year, era := t.Year(), ""
+	year := t.Year()
+	era := ""
 	if year < 1 {
-		year, era = 1-year, " BC"
+		year = 1 - year
+		era = " BC"
 	}
 	day := fmt.Sprintf("%04d-%02d-%02d", year, t.Month(), t.Day())
 	if name == "date" {
@@ -179,7 +181,8 @@ func spellZone(t time.Time) string {
 	_, offset := t.Zone()
 	sign := "+"
 	if offset < 0 {
-		sign, offset = "-", -offset
+		sign = "-"
+		offset = -offset
 	}
 	zone := fmt.Sprintf("%s%02d:%02d:%02d", sign, offset/3600, offset/60%60, offset%60)
 	return strings.TrimSuffix(strings.TrimSuffix(zone, ":00"), ":00")

@@ -75,7 +75,8 @@ func (db *DB) Trace(ctx context.Context, c *schema.Collection) (trace schema.Tra
 	if err != nil {
 		return trace, classify(err)
 	}
-	relations, functions := oidsIn(tree, relationsInTree), oidsIn(tree, functionsInTree)
+	relations := oidsIn(tree, relationsInTree)
+	functions := oidsIn(tree, functionsInTree)
 	var tables []tracedTable
 	err = db.read(ctx, func(c conn) error {
 		if err := c.QueryRowContext(ctx, opaqueSQL, relations, functions, steadyFunctions, clockWords).Scan(&trace.Viewer, &trace.Opaque); err != nil {
@@ -141,7 +142,8 @@ func parameterTypes(tree string, c *schema.Collection, statement database.Statem
 	for _, found := range parametersInTree.FindAllStringSubmatch(tree, -1) {
 		marker, _ := strconv.Atoi(found[1])
 		id, _ := strconv.ParseUint(found[2], 10, 32)
-		name, typeName := c.Parameters[statement.Parameters[marker-1]].Name, strings.ToLower(oid.TypeName[oid.Oid(id)])
+		name := c.Parameters[statement.Parameters[marker-1]].Name
+		typeName := strings.ToLower(oid.TypeName[oid.Oid(id)])
 		b, known := builtins[typeName]
 		if !known {
 			b.kind = schema.Other

@@ -102,7 +102,8 @@ func (s *Set) elect(ctx context.Context, r *primaryTerm, m *member, seen sightin
 	case seen.err != nil:
 		return
 	case !seen.Writable:
-		m.rivalSince, m.stray = time.Time{}, false
+		m.rivalSince = time.Time{}
+		m.stray = false
 		m.wasReplica = problem == nil || errors.Is(problem, database.ErrBehind) || m.wasReplica && !errors.Is(problem, errDiverged)
 		return
 	case ruling && m == r.member:
@@ -131,7 +132,8 @@ func (r *primaryTerm) advance(now database.Status) bool {
 	if !now.History.Covers(r.last.Visible) {
 		return false
 	}
-	if r.last = now; r.proof == nil && !r.first.History.Covers(now.Visible) {
+	r.last = now
+	if r.proof == nil && !r.first.History.Covers(now.Visible) {
 		r.proof = now.Visible
 	}
 	return true
@@ -141,7 +143,8 @@ func (r *primaryTerm) advance(now database.Status) bool {
 // it has just been a replica, it may be an old primary that has come back.
 func (s *Set) noteRival(r *primaryTerm, m *member) {
 	if !m.seen.leads() || m.seen.Server == r.first.Server {
-		m.rivalSince, m.stray = time.Time{}, false
+		m.rivalSince = time.Time{}
+		m.stray = false
 		return
 	}
 	if !m.wasReplica {

@@ -119,7 +119,8 @@ func (s *Set) look(ctx context.Context, m *member, primary *database.Status) (se
 		m.hangUp()
 	}
 	if m.probe == nil {
-		if m.probe, seen.err = s.open(ctx, m.url, ""); seen.err != nil {
+		m.probe, seen.err = s.open(ctx, m.url, "")
+		if seen.err != nil {
 			return seen
 		}
 		m.dialed = time.Now()
@@ -169,7 +170,8 @@ func (s *Set) examine(ctx context.Context, m *member) error {
 	}
 	m.verdict.Store(&verdict{r, problem})
 	// A replica's return is reported by its first load, which may fail yet.
-	if s.elect(ctx, r, m, seen, problem); problem != nil && s.term.Load() == r {
+	s.elect(ctx, r, m, seen, problem)
+	if problem != nil && s.term.Load() == r {
 		s.report(m, problem)
 	}
 	return problem

@@ -102,12 +102,14 @@ func (s *Set) pick(r *primaryTerm) *member {
 // Cancelling it would cost the connection, which may be all that took time.
 func (s *Set) loadFrom(m *member, primary database.Status, index *schema.Index, keys []schema.Row) ([]schema.Row, bool) {
 	var rows []schema.Row
-	done, v := make(chan error, 1), m.verdict.Load()
+	done := make(chan error, 1)
+	v := m.verdict.Load()
 	s.background.Go(func() {
 		ctx, cancel := context.WithTimeout(s.closing, answerLimit)
 		defer cancel()
 		var err error
-		switch rows, err = m.reads.LoadAfter(ctx, primary, index, keys); {
+		rows, err = m.reads.LoadAfter(ctx, primary, index, keys)
+		switch {
 		case err == nil:
 			s.report(m, nil)
 		case !errors.Is(err, database.ErrDeclined):

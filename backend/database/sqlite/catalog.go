@@ -192,7 +192,8 @@ func (t *table) addReferences(described *schema.Table, references []reference) {
 		last.Columns = append(last.Columns, r.Target)
 		for _, c := range described.Columns {
 			if r.Child == described.Name && r.Source == c.Name || r.Parent == described.Name && r.Target == c.Name {
-				t.columns[c.Name].linked, c.Plain = true, false
+				t.columns[c.Name].linked = true
+				c.Plain = false
 			}
 		}
 	}

@@ -45,7 +45,8 @@ func classify(err error) error {
 
 // explain is classify, and finds the columns at fault in a write of columns.
 func (t *table) explain(err error, of *schema.Table, columns []*schema.Column) error {
-	code, message := codeOf(err), messageOf(err)
+	code := codeOf(err)
+	message := messageOf(err)
 	_, subject, _ := strings.Cut(message, "failed: ")
 	var names []string
 	switch code {
@@ -96,7 +97,8 @@ func enclosed(text string) string {
 		case '(':
 			depth++
 		case ')':
-			if depth--; depth < 0 {
+			depth--
+			if depth < 0 {
 				return text[:i]
 			}
 		}

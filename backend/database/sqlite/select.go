@@ -55,8 +55,10 @@ func selectionSQL(s database.Selection) (query string, args []any, err error) {
 	ref := func(c *schema.Column) string { return database.Quote(c.Name) }
 	query = "SELECT " + database.List(c.Selected, ", ", func(_ int, c *schema.Column) string { return "+" + ref(c) }) +
 		" FROM " + database.Quote(m.Table.Name) + database.Where(m.Index.Columns, func(i int, c *schema.Column) string {
-		column, compared := t.columns[c.Name], ref(c)
-		if args = column.appendSpellings(args, s.Key.At(i)); c.Exact && c.Kind == schema.Text {
+		column := t.columns[c.Name]
+		compared := ref(c)
+		args = column.appendSpellings(args, s.Key.At(i))
+		if c.Exact && c.Kind == schema.Text {
 			compared += " COLLATE BINARY" // as the index that makes it so
 		}
 		return compared + " IN (?" + strings.Repeat(", ?", column.spellings()-1) + ")"

@@ -87,7 +87,9 @@ func FindCollisions(ctx context.Context, url string, bound *schema.Schema) (foun
 }
 
 func (found *Collisions) search(ctx context.Context, options redis.Options, bound *schema.Schema) error {
-	options.MaxRetries, options.DialerRetries, options.ContextTimeoutEnabled = -1, 1, true
+	options.MaxRetries = -1
+	options.DialerRetries = 1
+	options.ContextTimeoutEnabled = true
 	client := redis.NewClient(&options)
 	defer client.Close()
 	var cursor uint64
@@ -98,7 +100,8 @@ func (found *Collisions) search(ctx context.Context, options redis.Options, boun
 		}
 		found.examine(ctx, client, keys, bound)
 		cursor = next
-		if found.Partial = cursor != 0; !found.Partial {
+		found.Partial = cursor != 0
+		if !found.Partial {
 			break
 		}
 	}
@@ -119,7 +122,8 @@ func (found *Collisions) examine(ctx context.Context, client *redis.Client, keys
 	}
 	_, _ = pipeline.Exec(ctx) // a key whose type is not told is judged by its name
 	for i, c := range matched {
-		switch c.Type = types[i].Val(); c.Type {
+		c.Type = types[i].Val()
+		switch c.Type {
 		case "none": // it has just gone
 			continue
 		case "":

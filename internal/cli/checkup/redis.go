@@ -83,12 +83,15 @@ end
 return denied`
 
 func ask(ctx context.Context, options redis.Options, cluster bool) master {
-	options.MaxRetries, options.DialerRetries, options.ContextTimeoutEnabled = -1, 1, true
+	options.MaxRetries = -1
+	options.DialerRetries = 1
+	options.ContextTimeoutEnabled = true
 	client := redis.NewClient(&options)
 	defer client.Close()
 	m := master{addr: options.Addr, info: map[string]string{}}
 	sections, err := client.InfoMap(ctx).Result()
-	if m.err = err; err != nil {
+	m.err = err
+	if err != nil {
 		return m
 	}
 	for _, section := range sections {

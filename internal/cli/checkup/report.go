@@ -50,7 +50,8 @@ func add(findings []string, subject string, err error) []string {
 // Include adds the findings of other reports.
 func (r *Report) Include(others ...Report) {
 	for _, other := range others {
-		r.errors, r.warnings = append(r.errors, other.errors...), append(r.warnings, other.warnings...)
+		r.errors = append(r.errors, other.errors...)
+		r.warnings = append(r.warnings, other.warnings...)
 	}
 }
 

@@ -61,7 +61,8 @@ func (r *Report) Tables(ctx context.Context, db database.DB, bound *schema.Schem
 	for _, t := range bound.Tables {
 		access, err := survey.AccessTo(ctx, db, t)
 		if err != nil {
-			if r.Error("database", err); errors.Is(err, database.ErrUnavailable) {
+			r.Error("database", err)
+			if errors.Is(err, database.ErrUnavailable) {
 				return
 			}
 			continue
@@ -83,7 +84,8 @@ func (r *Report) Tables(ctx context.Context, db database.DB, bound *schema.Schem
 }
 
 func (r *Report) reads(ctx context.Context, me account, t *schema.Table, access *survey.Access) {
-	subject, d := "table "+t.ID(), me.db.Dialect()
+	subject := "table " + t.ID()
+	d := me.db.Dialect()
 	if access.NoSchema {
 		r.errorf(subject, "this user may not use its schema; run: GRANT USAGE ON SCHEMA %s TO %s;", d.Quote(t.Namespace), me.grantee)
 	}
@@ -104,19 +106,23 @@ func (r *Report) reads(ctx context.Context, me account, t *schema.Table, access 
 }
 
 func (r *Report) writes(me account, m *schema.Mapping, access *survey.Access) {
-	subject, t := fmt.Sprintf("key %q", m.Pattern), m.Table
+	subject := fmt.Sprintf("key %q", m.Pattern)
+	t := m.Table
 	if access.View {
 		r.errorf(subject, "%s is a materialized view, which takes no writes; add read_only: true", t.ID())
 		return
 	}
-	changed, given := survey.Changeable(m.Index, m.Columns), slices.Concat(m.Index.Columns, m.Columns)
+	changed := survey.Changeable(m.Index, m.Columns)
+	given := slices.Concat(m.Index.Columns, m.Columns)
 	if m.Expires == schema.ExpiresColumn {
-		changed, given = append(changed, t.Expiry), append(given, t.Expiry)
+		changed = append(changed, t.Expiry)
+		given = append(given, t.Expiry)
 	}
 	if m.OnDelete == schema.DeleteRow && !access.Delete {
 		r.errorf(subject, "on_delete: row needs the DELETE privilege on %s; remove it, or run: %s", t.ID(), me.grant("DELETE", t))
 	}
-	unupdated, uninserted := access.Lacks(survey.Update, changed...), access.Lacks(survey.Insert, given...)
+	unupdated := access.Lacks(survey.Update, changed...)
+	uninserted := access.Lacks(survey.Insert, given...)
 	unfilled := slices.DeleteFunc(slices.Clone(access.Required), func(name string) bool { return slices.Contains(database.Names(given), name) })
 	switch {
 	case m.Insert && !access.Any(survey.Update) && !access.Any(survey.Insert):
@@ -157,9 +163,12 @@ func (r *Report) Collections(ctx context.Context, db database.DB, bound *schema.
 		if m.Collection == nil || m.Collection.Query != "" || len(m.Index.Columns) == 0 {
 			continue
 		}
-		d, t, names := db.Dialect(), m.Table, database.Names(m.Index.Columns)
+		d := db.Dialect()
+		t := m.Table
+		names := database.Names(m.Index.Columns)
 		indexed, err := survey.Indexed(ctx, db, t, names)
-		if r.Error("database", err); err == nil && !indexed {
+		r.Error("database", err)
+		if err == nil && !indexed {
 			r.warnf(fmt.Sprintf("key %q", m.Pattern), "no index finds its members, so each load reads all of %s; run: CREATE INDEX %s ON %s (%s);",
 				t.ID(), d.Quote(t.Name+"_"+strings.Join(names, "_")+"_idx"), d.QuoteTable(t), d.QuoteAll(names))
 		}

@@ -61,7 +61,10 @@ func withoutPasswords(text string) string {
 	if parts == nil {
 		return text
 	}
-	scheme, account, place, options := parts[1], parts[2], parts[3], strings.Split(parts[4], "&")
+	scheme := parts[1]
+	account := parts[2]
+	place := parts[3]
+	options := strings.Split(parts[4], "&")
 	switch user, password, hasColon := strings.Cut(account, ":"); {
 	case account == "":
 	case password != "":

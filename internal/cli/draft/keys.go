@@ -44,7 +44,8 @@ func mayHoldColon(c *schema.Column) bool {
 // arrange returns the key's columns in their own order, except that one whose
 // values do hold colons goes last, where a pattern can take them.
 func arrange(ctx context.Context, db database.DB, key *schema.Index) ([]*schema.Column, error) {
-	columns, d := slices.Clone(key.Columns), db.Dialect()
+	columns := slices.Clone(key.Columns)
+	d := db.Dialect()
 	if !slices.ContainsFunc(columns[:len(columns)-1], mayHoldColon) {
 		return columns, nil
 	}
