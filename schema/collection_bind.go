@@ -163,7 +163,8 @@ func (t *Table) group(columns []*Column, reads []string) *Group {
 // hideExpired has a collection without a query read its table's expiry, which any
 // mapping may have named.
 func (m *Mapping) hideExpired() {
-	if c, expiry := m.Collection, m.Table.Expiry; c.Query == "" && expiry != nil {
+	c, expiry := m.Collection, m.Table.Expiry
+	if c.Query == "" && expiry != nil {
 		c.Selected = append(c.Selected, expiry)
 		m.Table.group(c.Dependencies[0].Columns, []string{expiry.Name})
 	}

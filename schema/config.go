@@ -46,8 +46,8 @@ type Config struct {
 
 	filename      string
 	entries       []*entry
-	unsound       map[string]bool // the top-level settings that Salvage has left out
-	statesChanges bool            // Changes is written, and not the default
+	unsound       []string // the top-level settings that Salvage has left out
+	statesChanges bool     // Changes is written, and not the default
 }
 
 // Overrides replace the file's settings, and are spelled as in the file.
@@ -110,7 +110,6 @@ func Salvage(filename string, data []byte, o Overrides) (*Config, error) {
 	c.Changes = ChangesOff
 	c.Audit.Rate = defaultAuditRate
 	c.WriteBehind = DefaultWriteBehind
-	c.unsound = map[string]bool{}
 	at := readSettings(r, root, allOrNothing(fileSettings), c, o)
 	if at == nil {
 		return nil, r.err()
@@ -119,12 +118,12 @@ func Salvage(filename string, data []byte, o Overrides) (*Config, error) {
 		c.Database = relativeTo(filepath.Dir(filename), c.Database)
 	}
 	if c.Database == "" {
-		c.unsound["database"] = true
+		c.unsound = append(c.unsound, "database")
 	}
 	if c.Changes == ChangesLog && strings.HasPrefix(c.Database, sqliteScheme) {
 		r.add(at["changes"], "changes: SQLite has no log to follow; use triggers")
 		c.Changes = ChangesOff
-		c.unsound["changes"] = true
+		c.unsound = append(c.unsound, "changes")
 	}
 	c.statesChanges = at["changes"] != 0 && c.Has("changes")
 	r.checkOverlaps(c.entries)
@@ -152,7 +151,7 @@ func allOrNothing(settings []setting[Config]) []setting[Config] {
 			err := s.read(r, n, c)
 			if err != nil || slices.ContainsFunc((*r.mistakes)[known:], func(m Mistake) bool { return m.entry == nil }) {
 				*c = before
-				c.unsound[s.name] = true
+				c.unsound = append(c.unsound, s.name)
 			}
 			return err
 		}
@@ -163,7 +162,7 @@ func allOrNothing(settings []setting[Config]) []setting[Config] {
 // Has reports whether c holds what the file says of these top-level settings, as it
 // does unless Salvage has left one out.
 func (c *Config) Has(settings ...string) bool {
-	return !slices.ContainsFunc(settings, func(name string) bool { return c.unsound[name] })
+	return !slices.ContainsFunc(settings, func(name string) bool { return slices.Contains(c.unsound, name) })
 }
 
 // document returns the file's one YAML document, or reports why there is none.

@@ -156,9 +156,14 @@ func TestTopLevelSettings(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		tc.want.Limits, tc.want.Changes, tc.want.Audit.Rate = DefaultLimits(), ChangesOff, defaultAuditRate
-		tc.want.WriteBehind, tc.want.Slowlog = DefaultWriteBehind, DefaultSlowlog
-		if got.filename, got.entries = "", nil; !reflect.DeepEqual(*got, tc.want) {
+		tc.want.Limits = DefaultLimits()
+		tc.want.Changes = ChangesOff
+		tc.want.Audit.Rate = defaultAuditRate
+		tc.want.WriteBehind = DefaultWriteBehind
+		tc.want.Slowlog = DefaultSlowlog
+		got.filename = ""
+		got.entries = nil
+		if !reflect.DeepEqual(*got, tc.want) {
 			t.Errorf("%s\ngot  %+v\nwant %+v", tc.file, *got, tc.want)
 		}
 	}

@@ -105,7 +105,7 @@ func agreesWith[T any](settings []setting[T]) func(*testing.T, *jsonschema.Schem
 				if err := yaml.Unmarshal([]byte(text), &document); err != nil {
 					t.Fatal(err)
 				}
-				r := &report{}
+				r := newReport("")
 				if err := s.read(r, document.Content[0], new(T)); err != nil {
 					return err
 				}
@@ -135,7 +135,8 @@ func agreeOn(t *testing.T, name string, property *jsonschema.Schema, read func(s
 		choices = append(choices, string(text))
 	}
 	for _, text := range slices.Concat(choices, scalarSamples) {
-		parser, editor := read(text), property.Validate(decodeYAML(t, text))
+		parser := read(text)
+		editor := property.Validate(decodeYAML(t, text))
 		switch {
 		case parser == nil && editor != nil, parser != nil && slices.Contains(choices, text):
 			t.Errorf("%s: %s: the parser says %v, and the JSON Schema %v", name, text, parser, editor)

@@ -57,7 +57,8 @@ func TestMatch(t *testing.T) {
 }
 
 func TestMatchDoesNotAllocate(t *testing.T) {
-	s, buf := mustLoad(t, keys), make([]byte, 0, 200)
+	s := mustLoad(t, keys)
+	buf := make([]byte, 0, 200)
 	for _, text := range []string{"user:7", "user:000000012345", "token:" + token, "cart:2:{1}", "file:x:" + strings.Repeat("y", 99), ""} {
 		key := []byte(text)
 		if n := testing.AllocsPerRun(100, func() { s.Match(key, buf) }); n != 0 {
@@ -71,7 +72,9 @@ func BenchmarkMatchAmong100(b *testing.B) {
 	for i := range 100 {
 		fmt.Fprintf(&file, "- {key: 'app:kind%d:{id}', table: users}\n", i)
 	}
-	s, key, buf := mustLoad(b, head+file.String()), []byte("app:kind77:123456"), make([]byte, 0, 64)
+	s := mustLoad(b, head+file.String())
+	key := []byte("app:kind77:123456")
+	buf := make([]byte, 0, 64)
 	b.ReportAllocs()
 	for b.Loop() {
 		s.Match(key, buf)
@@ -116,13 +119,17 @@ func TestOverlap(t *testing.T) {
 		}
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		p, q := drawPattern(t), drawPattern(t)
-		inP, inQ := expression(p), expression(q)
+		p := drawPattern(t)
+		q := drawPattern(t)
+		inP := expression(p)
+		inQ := expression(q)
 		var shared []string
 		var onlyP, onlyQ bool
 		for _, key := range all {
-			a, b := inP.MatchString(key), inQ.MatchString(key)
-			onlyP, onlyQ = onlyP || a && !b, onlyQ || b && !a
+			a := inP.MatchString(key)
+			b := inQ.MatchString(key)
+			onlyP = onlyP || a && !b
+			onlyQ = onlyQ || b && !a
 			if a && b {
 				shared = append(shared, key)
 			}

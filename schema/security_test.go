@@ -19,7 +19,10 @@ limits: {request_size: 1GiB, connections: 50_000, command_timeout: 1m}`), Overri
 	}
 	users := []User{{Name: "default", Password: NewPassword("007")}, {"report", NewPassword("p w"), true, []string{"user:*"}}}
 	limits := DefaultLimits()
-	limits.Request, limits.Buffers, limits.Connections, limits.CommandTimeout = 1<<30, 1<<30+192<<20, 50_000, time.Minute
+	limits.Request = 1 << 30
+	limits.Buffers = 1<<30 + 192<<20
+	limits.Connections = 50_000
+	limits.CommandTimeout = time.Minute
 	if !reflect.DeepEqual(c.Users, users) || c.TLS != (TLS{Cert: "conf/a.crt", Key: "/keys/a.key"}) || c.Limits != limits {
 		t.Errorf("got %+v", c)
 	}

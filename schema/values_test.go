@@ -111,7 +111,8 @@ func TestJSONRoundTrip(t *testing.T) {
 			if rapid.Bool().Draw(t, "valid") {
 				v = ValueOf(text.Draw(t, c.Name))
 			}
-			want, values = append(want, Field{Column: c, Value: v}), append(values, v)
+			want = append(want, Field{Column: c, Value: v})
+			values = append(values, v)
 		}
 		data := m.AppendJSON(nil, NewRow(values...))
 		if got, err := m.ParseJSON(data); err != nil || !slices.Equal(got, want) {

@@ -14,7 +14,8 @@ func TestPositionsAreSets(t *testing.T) {
 	draw := func(t *rapid.T, most int) (Position, map[place]bool) {
 		p, model := Position{}, map[place]bool{}
 		for range rapid.IntRange(0, most).Draw(t, "spans") {
-			origin, first := rapid.SampledFrom([]string{"a", "b"}).Draw(t, "origin"), rapid.Uint64Range(0, 12).Draw(t, "first")
+			origin := rapid.SampledFrom([]string{"a", "b"}).Draw(t, "origin")
+			first := rapid.Uint64Range(0, 12).Draw(t, "first")
 			last := first + rapid.Uint64Range(0, 4).Draw(t, "more")
 			for p.Add(origin, first, last); first <= last; first++ {
 				model[place{origin, first}] = true

@@ -70,8 +70,11 @@ func (s Selection) Scan(results *sql.Rows, outputs Outputs) (columns []*schema.C
 		var o Output
 		if c := s.Mapping.Collection; c.Query == "" {
 			o = Output{Column: c.Selected[i], Decode: outputs.Decoder(s.Mapping.Table, c.Selected[i])}
-		} else if o = outputs.Result(t); !o.Untyped {
-			o.Column.Type = strings.ToLower(t.DatabaseTypeName())
+		} else {
+			o = outputs.Result(t)
+			if !o.Untyped {
+				o.Column.Type = strings.ToLower(t.DatabaseTypeName())
+			}
 		}
 		columns = append(columns, o.Column)
 		dest[i] = &outputCell{o, &fields[i]}

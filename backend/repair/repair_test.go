@@ -78,7 +78,9 @@ func TestOnlyAnItemsOwnFailuresKillIt(t *testing.T) {
 		}
 		var done []string
 		var log bytes.Buffer
-		outage, away, tries := errors.New("away"), true, 0
+		outage := errors.New("away")
+		away := true
+		tries := 0
 		drain := Drain{tables, func(names []string) error {
 			switch {
 			case away:

@@ -28,7 +28,8 @@ func TestParse(t *testing.T) {
 			t.Errorf("%q: %v", url, err)
 			continue
 		}
-		o, serverName := d.Node("node:1"), ""
+		o := d.Node("node:1")
+		serverName := ""
 		if o.TLSConfig != nil {
 			serverName = o.TLSConfig.ServerName
 		}

@@ -47,10 +47,10 @@ func (c *auditCmd) audit(ctx context.Context) (report backend.AuditReport, err e
 		return report, err
 	}
 	if c.Rate != nil {
-		config.Audit.Rate = *c.Rate
 		if *c.Rate < 1 {
 			return report, errors.New("--rate must be at least 1")
 		}
+		config.Audit.Rate = *c.Rate
 	}
 	const steps = 1000
 	bar := progressbar.NewOptions(steps, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription("auditing"),

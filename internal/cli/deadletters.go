@@ -180,10 +180,10 @@ func (c *deadLettersCmd) act(ctx context.Context, work letterWork, l repair.Lett
 		if err == nil {
 			err = kind.retry(ctx, work, l.ID, payload)
 		}
-		done = "retried"
 		if err != nil {
 			return err
 		}
+		done = "retried"
 	}
 	if err := work.tables.Drop(ctx, l); err != nil {
 		return err

@@ -36,7 +36,7 @@ func (c *initCmd) Run(ctx context.Context) error {
 	defer db.Close()
 	ctx, cancel = context.WithTimeout(ctx, catalogLimit)
 	defer cancel()
-	d, err := draft.Read(ctx, db, draft.Choice{Tables: tidy(c.Tables), Write: tidy(c.Write)})
+	d, err := draft.Read(ctx, db, draft.Choice{Tables: trimmed(c.Tables), Write: trimmed(c.Write)})
 	if err != nil {
 		return err
 	}
@@ -68,8 +68,8 @@ func remark(lines ...string) {
 	}
 }
 
-// tidy drops the spaces and empty names of a list such as "a, b,".
-func tidy(list []string) (names []string) {
+// trimmed drops the spaces and empty names of a list such as "a, b,".
+func trimmed(list []string) (names []string) {
 	for _, name := range list {
 		name = strings.TrimSpace(name)
 		if name != "" {
@@ -118,7 +118,7 @@ func sumUp(d *draft.Draft, s draft.Settings) {
 	} else {
 		remark(fmt.Sprintf("change feed: %s.", s.Changes))
 	}
-	if exports := tidy([]string{s.Database.Export(), s.Redis.Export()}); exports == nil {
+	if exports := trimmed([]string{s.Database.Export(), s.Redis.Export()}); exports == nil {
 		remark("Next:")
 	} else {
 		remark("The file holds no password, and takes such a URL from a variable. Next, with the password filled in:")

@@ -33,7 +33,7 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 	}
 	store, err := backend.Open(db, bound, backend.Options{
 		Redis: config.Redis, LocalCache: config.LocalCache, Timeout: config.Limits.CommandTimeout, Log: log,
-		Repairs: repairs, WriteBehind: config.WriteBehind,
+		Repairs: repairs, WriteBehind: config.WriteBehind, Catalog: w.catalog,
 	})
 	if err != nil {
 		return nil, err

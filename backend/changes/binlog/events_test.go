@@ -31,6 +31,7 @@ func TestRowsAndStatements(t *testing.T) {
 }
 
 func TestXAIsDeliveredAtItsCommit(t *testing.T) {
+	t.Parallel()
 	f := setUp(t, testserver.SharedMySQL(t), users).start()
 	f.exec("XA START 'x'", "INSERT INTO users VALUES (1, 'a', 1)", "XA END 'x'", "XA PREPARE 'x'")
 	f.drain()
@@ -39,6 +40,7 @@ func TestXAIsDeliveredAtItsCommit(t *testing.T) {
 }
 
 func TestCascades(t *testing.T) {
+	t.Parallel()
 	f := setUp(t, testserver.SharedMySQL(t), users, "INSERT INTO users VALUES (1, 'a', 1)",
 		"CREATE TABLE orders (id int PRIMARY KEY, u int, FOREIGN KEY (u) REFERENCES users (id) ON DELETE CASCADE ON UPDATE CASCADE)",
 		"CREATE TABLE items (id int PRIMARY KEY, o int, FOREIGN KEY (o) REFERENCES orders (id) ON DELETE SET NULL)",
@@ -51,7 +53,7 @@ func TestCascades(t *testing.T) {
 	f.expect("users 2>", "orders", "items")
 
 	f.exec("INSERT INTO users (id) VALUES (1)")
-	f.settle()
+	f.awaitSaved()
 	f.stop()
 	f.exec("DELETE FROM users", "RENAME TABLE users TO people")
 	f.follow()
@@ -60,6 +62,7 @@ func TestCascades(t *testing.T) {
 
 // Each key is spelled as the database layer reads it, or else left out.
 func TestKeys(t *testing.T) {
+	t.Parallel()
 	f := setUp(t, testserver.SharedMySQL(t)).start()
 	type key struct {
 		sqlType, value string
@@ -124,6 +127,7 @@ func TestRowsThatCannotBeDecodedForSure(t *testing.T) {
 }
 
 func TestALongKeyIsLeftOut(t *testing.T) {
+	t.Parallel()
 	f := setUp(t, testserver.SharedMySQL(t), "CREATE TABLE pages (id int PRIMARY KEY, url varchar(9000), UNIQUE (url(99)))").start()
 	f.exec("INSERT INTO pages VALUES (1, REPEAT('a', 4096)), (2, REPEAT('b', 4097))")
 	if events := f.drain(); len(events) != 2 || len(events[0].After) != 2 || len(events[1].After) != 1 {

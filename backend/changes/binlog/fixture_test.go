@@ -51,10 +51,12 @@ func open(t *testing.T, url string) database.DB {
 
 func setUp(t *testing.T, server *testserver.MySQL, statements ...string) *fixture {
 	f := &fixture{T: t, cache: "shared", url: server.NewDatabase(t, append(statements, "CREATE TABLE the_end (id int PRIMARY KEY)")...)}
-	f.db, f.app = open(t, f.url), must(sql.Open("mysql", testserver.MySQLSource(f.url)))
+	f.db = open(t, f.url)
+	f.app = must(sql.Open("mysql", testserver.MySQLSource(f.url)))
 	t.Cleanup(func() { _ = f.app.Close() })
 	f.app.SetMaxOpenConns(1)
-	f.database, f.mariadb = f.value("SELECT DATABASE()"), strings.Contains(f.value("SELECT VERSION()"), "MariaDB")
+	f.database = f.value("SELECT DATABASE()")
+	f.mariadb = strings.Contains(f.value("SELECT VERSION()"), "MariaDB")
 	f.exec(must(f.feed().Install(t.Context()))...)
 	return f
 }
@@ -98,7 +100,9 @@ func (f *fixture) until(what string, holds func() bool) {
 func (f *fixture) follow() {
 	f.Helper()
 	ctx, cancel := context.WithCancel(f.Context())
-	events, following, stopped := make(chan changes.Event, 100_000), make(chan struct{}, 100), make(chan struct{})
+	events := make(chan changes.Event, 100_000)
+	following := make(chan struct{}, 100)
+	stopped := make(chan struct{})
 	feed := f.feed()
 	f.followed = feed
 	go func() {
@@ -119,7 +123,8 @@ func (f *fixture) follow() {
 			}
 		}
 	}()
-	f.events, f.stop = events, func() { cancel(); <-stopped }
+	f.events = events
+	f.stop = func() { cancel(); <-stopped }
 	f.Cleanup(f.stop)
 	f.until("the feed is followed", func() bool { return len(following) > 0 })
 }
@@ -174,7 +179,8 @@ func (f *fixture) expect(want ...string) {
 	}
 	slices.Sort(got)
 	slices.Sort(want)
-	if got = slices.Compact(got); !slices.Equal(got, want) {
+	got = slices.Compact(got)
+	if !slices.Equal(got, want) {
 		f.Fatalf("got events %q, want %q", got, want)
 	}
 }
@@ -182,11 +188,25 @@ func (f *fixture) expect(want ...string) {
 // settle waits until the saved position is past all but the feed's own writes.
 func (f *fixture) settle() {
 	f.Helper()
-	last, since := "", time.Now()
+	last := ""
+	since := time.Now()
 	f.until("the feed stops writing", func() bool {
 		if writes := f.value("SELECT writes FROM throughline_binlog"); writes != last {
-			last, since = writes, time.Now()
+			last = writes
+			since = time.Now()
 		}
 		return time.Since(since) > 5*tick/2
+	})
+}
+
+// awaitSaved waits until a successor would not read again what has been written.
+func (f *fixture) awaitSaved() {
+	f.Helper()
+	status := must(f.db.Query(f.Context(), f.followed.current.Load().status))[0]
+	end := must(position(status.At(0).Text, status.At(1).Text))
+	f.drain() // the feed does not save for its own writes, which may be the last
+	f.until("the position is saved", func() bool {
+		saved := must(f.db.Query(f.Context(), "SELECT log_file, log_offset FROM throughline_binlog WHERE id = 1"))[0]
+		return must(position(saved.At(0).Text, saved.At(1).Text)).Compare(end) >= 0
 	})
 }

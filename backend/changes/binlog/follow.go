@@ -93,7 +93,7 @@ func (f *Feed) follow(ctx context.Context, s *session, deliver func([]changes.Ev
 	}
 	for first := true; ; first = false {
 		if first || !r.midway && (len(r.stream.events) == 0 || time.Since(r.delivered) > batchWindow) {
-			if err := r.flush(ctx); err != nil {
+			if err := r.deliverBatch(ctx); err != nil {
 				return err
 			}
 		}
@@ -284,8 +284,8 @@ func (r *follower) statement(ctx context.Context, text, database string) error {
 	return err
 }
 
-// flush delivers the batch, once it is visible.
-func (r *follower) flush(ctx context.Context) error {
+// deliverBatch delivers the batch, once it is visible.
+func (r *follower) deliverBatch(ctx context.Context) error {
 	if events := r.batch.Take(); len(events) > 0 {
 		if err := r.awaitVisible(ctx); err != nil {
 			return err

@@ -49,7 +49,9 @@ func TestEventWaitsForItsCommit(t *testing.T) {
 func TestFrozenFollowerIsReplaced(t *testing.T) {
 	t.Parallel()
 	f := setUp(t, testserver.SharedMySQL(t), users)
-	frozen, thaw, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	frozen := make(chan struct{})
+	thaw := make(chan struct{})
+	ended := make(chan error)
 	go func() {
 		ended <- f.feed().Follow(t.Context(), func(events []changes.Event) error {
 			if events == nil {
@@ -73,6 +75,7 @@ func TestFrozenFollowerIsReplaced(t *testing.T) {
 }
 
 func TestColumnDroppedWhileStopped(t *testing.T) {
+	t.Parallel()
 	f := setUp(t, testserver.SharedMySQL(t), users).start()
 	f.stop()
 	f.exec("INSERT INTO users VALUES (1, 'a', 1)", "ALTER TABLE users DROP name")
@@ -143,7 +146,8 @@ func TestCheckSaysWhatMends(t *testing.T) {
 	f.exec("CREATE TABLE orders (id int PRIMARY KEY, u int, FOREIGN KEY (u) REFERENCES users (id) ON DELETE CASCADE)")
 	root := f.db
 	f.exec("GRANT INSERT ON " + f.database + ".the_end TO app")
-	f.db, f.url = feed.db, url
+	f.db = feed.db
+	f.url = url
 	f.start().exec("INSERT INTO users VALUES (1, 'a', 1)", "DELETE FROM users")
 	f.expect("users >1", "users 1>", "orders")
 	f.stop()

@@ -71,9 +71,12 @@ func TestProofFollowsDelivery(t *testing.T) {
 }
 
 func TestNoProofWhileDeliveryWaits(t *testing.T) {
+	t.Parallel()
 	f := setUp(t, testserver.SharedMySQL(t), users).start()
 	f.stop()
-	feed, waiting, ended := f.feed(), make(chan struct{}), make(chan error)
+	feed := f.feed()
+	waiting := make(chan struct{})
+	ended := make(chan error)
 	f.exec("INSERT INTO users (id) VALUES (1)")
 	ctx, stop := context.WithCancel(t.Context())
 	go func() {
@@ -96,6 +99,7 @@ func TestNoProofWhileDeliveryWaits(t *testing.T) {
 }
 
 func TestAnotherCachesStretchIsAGap(t *testing.T) {
+	t.Parallel()
 	f := setUp(t, testserver.SharedMySQL(t), users).start()
 	f.stop()
 	f.follow()

@@ -68,11 +68,11 @@ type Feed struct {
 	log         *slog.Logger
 	largest     int // maxMessage, but for tests
 
-	backoff *backoff.ExponentialBackOff
-	pause   time.Duration
-	owed    []changes.Event // of the delivery that failed
-	lost    bool            // until everything has been invalidated for it
-	full    rate.Sometimes
+	backoff     *backoff.ExponentialBackOff
+	pause       time.Duration
+	undelivered []changes.Event // of the delivery that failed
+	lost        bool            // until everything has been invalidated for it
+	full        rate.Sometimes
 
 	mu       sync.Mutex
 	progress Progress
@@ -148,11 +148,11 @@ func (f *Feed) follow(ctx context.Context, deliver func([]changes.Event) error) 
 	if err := f.interpreter.open(ctx); err != nil {
 		return err
 	}
-	if f.owed != nil {
-		if err := deliver(f.owed); err != nil {
+	if f.undelivered != nil {
+		if err := deliver(f.undelivered); err != nil {
 			return err
 		}
-		f.owed = nil
+		f.undelivered = nil
 	}
 	dial := f.dialRabbit
 	if f.config.Seeds != nil {

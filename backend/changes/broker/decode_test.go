@@ -61,7 +61,8 @@ func (r *rig) expectEvents(cases map[string]string) {
 		for _, e := range events {
 			got = append(got, r.show(e))
 		}
-		if slices.Sort(got); strings.Join(slices.Compact(got), "; ") != want {
+		slices.Sort(got)
+		if strings.Join(slices.Compact(got), "; ") != want {
 			r.Errorf("%s:\n got %q\nwant %q", body, got, want)
 		}
 	}

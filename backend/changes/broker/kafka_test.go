@@ -64,14 +64,16 @@ func TestKafkaOffsets(t *testing.T) {
 	c.produce(0, 1)
 	_, stop := c.follow()
 	c.awaitCommit(0, 1)
-	if stop(); c.count("everything") != 1 || c.count(inserted(1)) != 0 {
+	stop()
+	if c.count("everything") != 1 || c.count(inserted(1)) != 0 {
 		t.Errorf("a new group delivered %v", c.delivered)
 	}
 
 	c.produce(0, 2)
 	_, stop = c.follow()
 	c.awaitCommit(0, 2)
-	if stop(); c.count("everything") != 1 || c.count(inserted(2)) != 1 {
+	stop()
+	if c.count("everything") != 1 || c.count(inserted(2)) != 1 {
 		t.Errorf("a group with offsets delivered %v", c.delivered)
 	}
 
@@ -104,7 +106,8 @@ func TestKafkaSharesPartitions(t *testing.T) {
 	b, _ := c.follow()
 	c.awaitCommit(0, 0)
 	c.awaitCommit(1, 0)
-	id, before := 0, [2]uint64{a.Progress().Messages, b.Progress().Messages}
+	id := 0
+	before := [2]uint64{a.Progress().Messages, b.Progress().Messages}
 	both := func() {
 		for partition := range int32(2) {
 			id++
@@ -126,8 +129,12 @@ func TestKafkaTLSAndSASL(t *testing.T) {
 			cert := testserver.NewCertificate(t)
 			c := newCluster(t, 1, kfake.EnableSASL(), kfake.Superuser(strings.ToUpper(string(method)), "app", "secret"),
 				kfake.TLS(&tls.Config{Certificates: []tls.Certificate{cert.Pair}, ClientCAs: cert.Pool, ClientAuth: tls.RequireAndVerifyClientCert}))
-			c.config.Secure, c.config.CA, c.config.Cert, c.config.Key = true, cert.CertFile, cert.CertFile, cert.KeyFile
-			c.config.SASL, c.config.User = method, url.UserPassword("app", "mistaken")
+			c.config.Secure = true
+			c.config.CA = cert.CertFile
+			c.config.Cert = cert.CertFile
+			c.config.Key = cert.KeyFile
+			c.config.SASL = method
+			c.config.User = url.UserPassword("app", "mistaken")
 			if err := c.feed(c.config).Follow(t.Context(), c.deliver); err == nil || strings.Contains(err.Error(), "mistaken") {
 				t.Errorf("with a wrong password: %v", err)
 			}

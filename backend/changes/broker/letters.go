@@ -19,16 +19,16 @@ const LetterKind = "message"
 const (
 	// A payload is this line, a line with the quoted origin, and the message.
 	letterFormat = "message 1\n"
-	// buryLimit bounds storing the largest letter.
-	buryLimit = 2 * time.Minute
+	// letterLimit bounds storing the largest letter.
+	letterLimit = 2 * time.Minute
 )
 
 // letterQuota keeps a topic in the wrong format from filling the database.
 var letterQuota = repair.Quota{Letters: 1000, Bytes: 1 << 30}
 
-// bury stores a message as a dead letter. Its error is an outage.
-func (f *Feed) bury(ctx context.Context, m message, flaw error) (stored bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, buryLimit)
+// keepAsLetter stores a message as a dead letter. Its error is an outage.
+func (f *Feed) keepAsLetter(ctx context.Context, m message, flaw error) (stored bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, letterLimit)
 	defer cancel()
 	letter, err := f.letters.Keep(ctx, LetterKind, letterFormat+strconv.Quote(m.origin)+"\n"+string(m.body), flaw, letterQuota)
 	if _, refused := errors.AsType[*database.RejectedError](err); refused || errors.Is(err, repair.ErrNoRoom) {

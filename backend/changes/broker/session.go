@@ -77,7 +77,8 @@ func (s *session) run(ctx context.Context) error {
 				ack()
 			}
 			s.held -= s.pending[0].weight()
-			s.pending[0], s.pending = nil, s.pending[1:]
+			s.pending[0] = nil
+			s.pending = s.pending[1:]
 		}
 		if time.Since(began) > maxBackoff {
 			s.backoff.Reset()
@@ -120,7 +121,10 @@ func (s *session) receive(ctx context.Context, messages []message) (n news, err 
 	now := time.Now()
 	p := &parcel{commits: map[string]bool{}, due: now, again: now.Add(s.config.InvalidateAgain)}
 	var batch changes.Batch
-	everything := func() { batch.Add(changes.Event{}); p.unsure = true }
+	everything := func() {
+		batch.Add(changes.Event{})
+		p.unsure = true
+	}
 	s.interpreter.forgetAbsent()
 	room := true
 	for _, m := range messages {
@@ -141,7 +145,7 @@ func (s *session) receive(ctx context.Context, messages []message) (n news, err 
 			n.unreadable++
 			everything() // which does all that the message could have asked for
 			if room {
-				if room, err = s.bury(ctx, m, flaw); err != nil {
+				if room, err = s.keepAsLetter(ctx, m, flaw); err != nil {
 					return n, err
 				}
 			}
@@ -223,7 +227,7 @@ func (s *session) invalidate(ctx context.Context) error {
 		return nil
 	}
 	if err = s.deliver(events); err != nil {
-		s.owed = events
+		s.undelivered = events
 	}
 	return err
 }

@@ -61,7 +61,8 @@ func (r *rig) expectWait(h handSource, source string, commit func() error) {
 	r.Helper()
 	acked := r.send(h, r.insert(1, source), inserted(1))
 	r.send(h, r.insert(2, ""), inserted(2))
-	if r.await(inserted(2), 2); len(acked) > 0 || r.count(inserted(1)) != 1 {
+	r.await(inserted(2), 2)
+	if len(acked) > 0 || r.count(inserted(1)) != 1 {
 		r.Errorf("before the commit: %d acknowledgements, %d deliveries", len(acked), r.count(inserted(1)))
 	}
 	r.ok(commit())
@@ -98,7 +99,8 @@ func TestGTIDs(t *testing.T) {
 	r.expectAck(r.send(r.session(r.feed(shortDelay)), r.insert(1, `,"gtid":"`+gtid+`"`), inserted(1)), 2)
 
 	var version string
-	if r.ok(r.app.QueryRow("SELECT version()").Scan(&version)); strings.Contains(version, "MariaDB") {
+	r.ok(r.app.QueryRow("SELECT version()").Scan(&version))
+	if strings.Contains(version, "MariaDB") {
 		return // its GTIDs say nothing of visibility
 	}
 	r = onMySQL(t, testserver.StartMySQL(t, "--gtid-mode=ON", "--enforce-gtid-consistency=ON"))
@@ -124,9 +126,11 @@ func TestXAIsDeliveredAgainAtItsEnd(t *testing.T) {
 			r.ok(err)
 		}
 	}
-	first, second := prepare(1), prepare(2)
+	first := prepare(1)
+	second := prepare(2)
 	second("COMMIT") // one that stays prepared holds up no other
-	if r.await(inserted(2), 2); r.count(inserted(1)) != 1 {
+	r.await(inserted(2), 2)
+	if r.count(inserted(1)) != 1 {
 		t.Errorf("the first was delivered %d times before its end", r.count(inserted(1)))
 	}
 	first("COMMIT")
@@ -161,7 +165,8 @@ func TestUnacknowledgedMessagesAreBounded(t *testing.T) {
 	from := &flood{body: fmt.Appendf(nil, `{"op":"t","source":{"db":%q,"table":"users"}}`, r.name)}
 	stop := r.background(func(ctx context.Context) { _ = (&session{Feed: f, from: from, deliver: r.deliver}).run(ctx) })
 	testserver.Eventually(t, "an acknowledgement", func() bool { return from.acked.Load() > 0 })
-	if stop(); from.most > window {
+	stop()
+	if from.most > window {
 		t.Errorf("%d messages were held", from.most)
 	}
 }
@@ -178,7 +183,8 @@ func TestDeadLetters(t *testing.T) {
 	r.expectAck(r.send(h, large, "everything"), 2)
 
 	letters, err := r.letters.Letters(t.Context(), 0)
-	if r.ok(err); len(letters) != 2 {
+	r.ok(err)
+	if len(letters) != 2 {
 		t.Fatalf("letters: %v", letters)
 	}
 	for i, want := range []string{garbage, large} {
@@ -202,7 +208,9 @@ func TestDeadLetters(t *testing.T) {
 func TestNothingIsTakenUntilDeliveryWorks(t *testing.T) {
 	t.Parallel()
 	r := onPostgres(t)
-	f, h, away := r.feed(schema.Broker{}), make(handSource, 1), errors.New("away")
+	f := r.feed(schema.Broker{})
+	h := make(handSource, 1)
+	away := errors.New("away")
 	failing := func(events []changes.Event) error {
 		if events != nil {
 			return away

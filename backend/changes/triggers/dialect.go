@@ -34,10 +34,10 @@ type dialect interface {
 
 // traits are a dialect's constants.
 type traits struct {
-	eventID string        // the type of the outbox's key
-	linger  time.Duration // how long a delivered event stays in the outbox
-	pulse   pulse
-	unseen  string // ends the message about missing triggers, where they may only be hidden
+	eventID   string        // the type of the outbox's key
+	linger    time.Duration // how long a delivered event stays in the outbox
+	leaseFile leaseFile
+	unseen    string // ends the message about missing triggers, where they may only be hidden
 }
 
 func dialectOf(db database.DB) dialect {

@@ -41,6 +41,10 @@ type rig struct {
 var names = map[database.Dialect]string{database.Postgres: "postgres", database.MySQL: "mysql", database.SQLite: "sqlite"}
 
 func each(t *testing.T, test func(*rig), dialects ...database.Dialect) {
+	eachOn(t, testserver.SharedMySQL, test, dialects...)
+}
+
+func eachOn(t *testing.T, mysqlServer func(testing.TB) *testserver.MySQL, test func(*rig), dialects ...database.Dialect) {
 	t.Parallel()
 	if dialects == nil {
 		dialects = []database.Dialect{database.Postgres, database.MySQL, database.SQLite}
@@ -53,15 +57,19 @@ func each(t *testing.T, test func(*rig), dialects ...database.Dialect) {
 			var open func(context.Context, string) (database.DB, error)
 			switch d {
 			case database.Postgres:
-				r.url, open = testserver.SharedPostgres(t).NewDatabase(t), postgresdb.Open
+				r.url = testserver.SharedPostgres(t).NewDatabase(t)
+				open = postgresdb.Open
 				source = r.url
 			case database.MySQL:
-				r.url, open = testserver.SharedMySQL(t).NewDatabase(t), mysqldb.Open
+				r.url = mysqlServer(t).NewDatabase(t)
+				open = mysqldb.Open
 				source = testserver.MySQLSource(r.url)
 			case database.SQLite:
 				path := filepath.Join(t.TempDir(), "test.db")
 				r.ok(os.WriteFile(path, nil, 0o600))
-				r.url, open, source = "sqlite:"+path, sqlitedb.Open, path+"?_pragma=busy_timeout(20000)&_pragma=foreign_keys(1)"
+				r.url = "sqlite:" + path
+				open = sqlitedb.Open
+				source = path + "?_pragma=busy_timeout(20000)&_pragma=foreign_keys(1)"
 			}
 			var err error
 			r.app, err = sql.Open(names[d], source)
@@ -184,9 +192,11 @@ func (r *rig) count(from string) (n int) {
 // expect waits for an event, and forgets it.
 func (r *rig) expect(table string, before, after changes.Image) {
 	r.Helper()
-	want, found := changes.Event{Table: r.table(table).ID(), Before: before, After: after}, false
+	want := changes.Event{Table: r.table(table).ID(), Before: before, After: after}
+	found := false
 	defer func() {
-		if r.mu.Lock(); !found {
+		r.mu.Lock()
+		if !found {
 			r.Logf("want %v, got %v", want, r.events)
 		}
 		r.mu.Unlock()

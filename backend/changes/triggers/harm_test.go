@@ -23,6 +23,21 @@ func insertSQL(batch int) string {
 		SELECT %d + a.i * 100 + b.i FROM n a, n b WHERE a.i < 20`, batch*2000)
 }
 
+// fillOutbox adds the events of as many batches at once, without the cost of their rows.
+func (r *rig) fillOutbox(batches int) {
+	columns := "source"
+	values := quoteText(r.table("users").ID())
+	if r.db.Dialect() == database.MySQL {
+		columns += ", id"
+		values += ", UUID_SHORT()"
+	}
+	r.exec(fmt.Sprintf(`INSERT INTO %s (%s) WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 499)
+		SELECT %s FROM n a, n b WHERE a.i < %d`, outboxTable, columns, values, 4*batches))
+	if r.db.Dialect() == database.MySQL { // whose triggers leave these ids for gaps
+		r.exec(fmt.Sprintf("DELETE FROM %s WHERE id %% %d = 0", outboxTable, trimEvery))
+	}
+}
+
 func (r *rig) begin(statement string) *sql.Tx {
 	r.Helper()
 	ctx, cancel := context.WithTimeout(r.Context(), 45*time.Second)
@@ -63,7 +78,9 @@ func TestInstallTakesOverTheReleasedFeed(t *testing.T) {
 
 // The triggers on users are the released ones, of a file that is not installed again.
 func TestAbandonedOutboxStopsGrowing(t *testing.T) {
-	each(t, func(r *rig) {
+	// Ids are the whole server's, and so many at once would age the events of other tests.
+	ownServer := func(t testing.TB) *testserver.MySQL { return testserver.StartMySQL(t) }
+	eachOn(t, ownServer, func(r *rig) {
 		r.installReleased()
 		r.exec("CREATE TABLE other (id int PRIMARY KEY)")
 		f := r.install("other")
@@ -73,7 +90,9 @@ func TestAbandonedOutboxStopsGrowing(t *testing.T) {
 		r.take()
 
 		r.exec("INSERT INTO other VALUES (1)")
-		for batch := range 53 {
+		const untrimmed = keptEvents / 2000 // batches before any trim finds something
+		r.fillOutbox(untrimmed)
+		for batch := untrimmed; batch < 53; batch++ {
 			r.exec(insertSQL(batch))
 		}
 		r.ok(r.begin(insertSQL(53)).Rollback())

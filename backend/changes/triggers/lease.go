@@ -56,7 +56,7 @@ func (f *Feed) claim(ctx context.Context, deliver func([]changes.Event) error) e
 // holder returns the last holder, and whether its lease is still running.
 func (f *Feed) holder(ctx context.Context) (holder string, live bool, err error) {
 	running := "CASE WHEN expires > " + f.dialect.now() + " THEN 1 END"
-	if f.pulse != "" {
+	if f.leaseFile != "" {
 		running = "NULL"
 	}
 	rows, err := f.query(ctx, "SELECT holder, %s FROM %s", running, followerTable)
@@ -67,7 +67,7 @@ func (f *Feed) holder(ctx context.Context) (holder string, live bool, err error)
 		_, err = f.query(ctx, "%s", newLease(f.dialect))
 		return "", false, err
 	}
-	return rows[0].At(0).Text, rows[0].At(1).Valid || f.pulse.alive(), nil
+	return rows[0].At(0).Text, rows[0].At(1).Valid || f.leaseFile.alive(), nil
 }
 
 // newLease returns a statement that adds the lease's row, free, unless it is there.
@@ -77,7 +77,7 @@ func newLease(d dialect) string {
 
 // pass starts the lease anew, if its holder is still from.
 func (f *Feed) pass(ctx context.Context, from, to string) error {
-	if err := f.pulse.beat(); err != nil {
+	if err := f.leaseFile.touch(); err != nil {
 		return err
 	}
 	_, err := f.query(ctx, "UPDATE %s SET holder = '%s', expires = %s + %d WHERE holder = %s",
@@ -100,13 +100,13 @@ func (f *Feed) heldBy(ctx context.Context, holder string) error {
 func (f *Feed) confirm(ctx context.Context) error { return f.heldBy(ctx, f.settled()) }
 
 func (f *Feed) renew(ctx context.Context) error {
-	if f.pulse == "" {
+	if f.leaseFile == "" {
 		return f.pass(ctx, f.settled(), f.settled())
 	}
 	if err := f.confirm(ctx); err != nil {
 		return err
 	}
-	return f.pulse.beat()
+	return f.leaseFile.touch()
 }
 
 // keep renews the lease until that fails or ctx ends.
@@ -125,18 +125,18 @@ func (f *Feed) keep(ctx context.Context) error {
 func (f *Feed) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	if f.pulse == "" {
+	if f.leaseFile == "" {
 		_, _ = f.query(ctx, "UPDATE %s SET expires = 0 WHERE holder IN ('%s', '%s')", followerTable, f.name, f.settled())
 	} else if f.confirm(ctx) == nil || f.heldBy(ctx, f.name) == nil {
-		_ = os.Remove(string(f.pulse))
+		_ = os.Remove(string(f.leaseFile))
 	}
 }
 
-// A pulse is the path of a file whose age times the lease on SQLite, where renewing
+// A leaseFile is the path of a file whose age times the lease on SQLite, where renewing
 // a row would lock out the application. It is empty elsewhere.
-type pulse string
+type leaseFile string
 
-func (p pulse) beat() error {
+func (p leaseFile) touch() error {
 	if p == "" {
 		return nil
 	}
@@ -150,7 +150,7 @@ func (p pulse) beat() error {
 	return err
 }
 
-func (p pulse) alive() bool {
+func (p leaseFile) alive() bool {
 	file, err := os.Stat(string(p))
 	return err == nil && time.Since(file.ModTime()).Abs() < leaseSeconds*time.Second
 }

@@ -170,7 +170,8 @@ func TestDeposedFollowerDeletesAndProvesNothing(t *testing.T) {
 		var done sync.WaitGroup
 		defer done.Wait()
 		defer cancel()
-		frozen, wake := make(chan struct{}), make(chan struct{})
+		frozen := make(chan struct{})
+		wake := make(chan struct{})
 		var err error
 		done.Go(func() {
 			err = f.Follow(ctx, func(events []changes.Event) error {

@@ -16,9 +16,9 @@ type sqlite struct{ db database.DB }
 
 func (s sqlite) traits() traits {
 	return traits{
-		eventID: "{serial}",
-		linger:  250 * time.Millisecond, // deleting locks out the application, so delivered events gather
-		pulse:   pulse(strings.TrimPrefix(s.db.ID(), "sqlite:") + "-throughline"),
+		eventID:   "{serial}",
+		linger:    250 * time.Millisecond, // deleting locks out the application, so delivered events gather
+		leaseFile: leaseFile(strings.TrimPrefix(s.db.ID(), "sqlite:") + "-throughline"),
 	}
 }
 

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"os/exec"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
@@ -37,7 +39,8 @@ func TestRowEvents(t *testing.T) {
 
 func TestFilesWithOtherCollectionsShareTheTriggers(t *testing.T) {
 	each(t, func(r *rig) {
-		plain, users := r.install("users"), r.table("users")
+		plain := r.install("users")
+		users := r.table("users")
 		users.Groups = []*schema.Group{{Index: schema.Index{Columns: users.Columns[2:]}}}
 		grouped := New(r.db, "", []*schema.Table{users})
 		if err := grouped.Check(r.Context()); !errors.Is(err, install.ErrMissing) {
@@ -64,7 +67,8 @@ func TestKeysAreSpelledAsRowsAre(t *testing.T) {
 	each(t, func(r *rig) {
 		var columns, values []string
 		for i, c := range cases[r.db.Dialect()] {
-			columns, values = append(columns, fmt.Sprintf("c%d %s NOT NULL UNIQUE", i, c[0])), append(values, c[1])
+			columns = append(columns, fmt.Sprintf("c%d %s NOT NULL UNIQUE", i, c[0]))
+			values = append(values, c[1])
 		}
 		const name = `it's a "%s" \ $$ é`
 		table := r.db.Dialect().Quote(name)
@@ -208,14 +212,24 @@ func TestMissingTriggersOfAnotherFile(t *testing.T) {
 	})
 }
 
+// ageLease makes f's lease look older.
+func (r *rig) ageLease(f *Feed, seconds int) {
+	r.exec(fmt.Sprintf("UPDATE %s SET expires = expires - %d", followerTable, seconds))
+	if f.leaseFile != "" {
+		r.ok(os.Chtimes(string(f.leaseFile), time.Time{}, time.Now().Add(-time.Duration(seconds)*time.Second)))
+	}
+}
+
 func TestTakeoverFromAFrozenFollower(t *testing.T) {
 	each(t, func(r *rig) {
-		frozen, next := r.install("users"), r.feed("users")
+		frozen := r.install("users")
+		next := r.feed("users")
 		r.ok(frozen.claim(r.Context(), r.deliver))
 		if err := next.Follow(r.Context(), nil); !errors.Is(err, changes.ErrFollowed) {
 			r.Fatalf("a second follower got %v", err)
 		}
 		r.exec("INSERT INTO users (id) VALUES (1)")
+		r.ageLease(frozen, leaseSeconds-1)
 		r.follow(next)
 		r.expect("users", nil, image("id=1 email"))
 		if err := frozen.renew(r.Context()); !errors.Is(err, changes.ErrFollowed) {
@@ -281,7 +295,8 @@ func TestScriptsRunInTheStockClients(t *testing.T) {
 			}
 		}
 		r.exec("CREATE TABLE other (id int PRIMARY KEY)")
-		first, second := r.feed("users"), r.feed("other")
+		first := r.feed("users")
+		second := r.feed("other")
 		run(r.plan(first.Install))
 		run(r.plan(second.Install))
 		if again := r.plan(r.feed("users", "other").Install); len(again) > 0 {

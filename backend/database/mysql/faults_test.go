@@ -23,6 +23,7 @@ func linked(t *testing.T, server *testserver.MySQL) (dbtest.Table, *testserver.L
 }
 
 func TestFaults(t *testing.T) {
+	t.Parallel()
 	dbtest.Faults(t, func(t *testing.T) (dbtest.Table, *testserver.Link) { return linked(t, testserver.SharedMySQL(t)) })
 }
 
@@ -34,7 +35,8 @@ func TestRestartOfAnUnusualServer(t *testing.T) {
 	address := server.NewDatabase(t, dbtest.Counter+"; COMMIT", `CREATE TABLE v (id int PRIMARY KEY, at timestamp(6) NULL, s varchar(3));
 		INSERT INTO v VALUES (1, '2024-03-01 08:00:00.123456', NULL); COMMIT`)
 	db := connect(t, address+"?tls_ca="+certificate.CertFile)
-	x, v := dbtest.Describe(t, db, "t"), dbtest.Describe(t, db, "v")
+	x := dbtest.Describe(t, db, "t")
+	v := dbtest.Describe(t, db, "v")
 	rows, err := v.Update("s", dbtest.Keys("1"), dbtest.Row(`é\'`))
 	dbtest.Check(t, err)
 	dbtest.Want(t, rows, dbtest.Row("1", "2024-03-01T00:00:00.123456Z", `é\'`))

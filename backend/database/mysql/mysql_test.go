@@ -34,6 +34,7 @@ var standard = strings.NewReplacer(
 	"code text NOT NULL, v text", "code varchar(99) NOT NULL, v text")
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	d := dbtest.Dialect{
 		Serial: "integer AUTO_INCREMENT PRIMARY KEY",
 		Values: []dbtest.Value{
@@ -77,6 +78,7 @@ func TestConformance(t *testing.T) {
 
 // Each case is a key's type, a stored key, spellings that find it and others that do not.
 func TestKeys(t *testing.T) {
+	t.Parallel()
 	type keyCase struct {
 		typ, stored  string
 		same, others []string
@@ -113,9 +115,11 @@ func TestKeys(t *testing.T) {
 			dbtest.Check(t, err)
 			dbtest.Want(t, rows, row)
 
-			keys, want := dbtest.Keys(c.others...), make([]schema.Row, len(c.others))
+			keys := dbtest.Keys(c.others...)
+			want := make([]schema.Row, len(c.others))
 			for _, spelling := range append(c.same, c.stored) {
-				keys, want = append(keys, dbtest.Row(spelling)), append(want, row)
+				keys = append(keys, dbtest.Row(spelling))
+				want = append(want, row)
 			}
 			for i, key := range keys {
 				dbtest.Want(t, x.Load(key), want[i])
@@ -133,6 +137,7 @@ func TestKeys(t *testing.T) {
 }
 
 func TestGeneratedAndPrefixKeys(t *testing.T) {
+	t.Parallel()
 	x := dbtest.Describe(t, open(t, "CREATE TABLE t (id serial PRIMARY KEY, url text, UNIQUE (url(3)))"), "t")
 	rows, err := x.Insert("id,url", dbtest.Row("0", "zero"), dbtest.Row(dbtest.Null, dbtest.Null))
 	dbtest.Check(t, err)
@@ -141,7 +146,8 @@ func TestGeneratedAndPrefixKeys(t *testing.T) {
 	dbtest.Check(t, err)
 	dbtest.Want(t, rows, dbtest.Row("2", "bbb1"), dbtest.Row("3", "aaa1"))
 	for url, taken := range map[string]bool{"aaa1": true, "aaa2": false} {
-		if _, err = x.Insert("url", dbtest.Row(url)); dbtest.Rejected(t, err, "url").Duplicate != taken {
+		_, err = x.Insert("url", dbtest.Row(url))
+		if dbtest.Rejected(t, err, "url").Duplicate != taken {
 			t.Errorf("%s: Duplicate is %v", url, !taken)
 		}
 	}
@@ -151,6 +157,7 @@ func TestGeneratedAndPrefixKeys(t *testing.T) {
 }
 
 func TestCatalog(t *testing.T) {
+	t.Parallel()
 	db := open(t, "CREATE TABLE old (id int PRIMARY KEY) ENGINE=MyISAM", "CREATE TABLE `a.b` (id int PRIMARY KEY, doc json, n int, KEY (n))",
 		"CREATE TABLE child (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES `a.b` (id) ON UPDATE CASCADE)")
 	if _, err := db.Describe(t.Context(), "old"); err == nil || !strings.Contains(err.Error(), "ENGINE=InnoDB") {

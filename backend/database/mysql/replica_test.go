@@ -31,7 +31,8 @@ func FuzzGTIDs(f *testing.F) {
 	f.Add("a:1-5:tag:2#3,\nb:1")
 	f.Add("0-1-2,1-2-3")
 	f.Fuzz(func(t *testing.T, text string) {
-		mysql, mariaDB := newStatus(true), newStatus(true)
+		mysql := newStatus(true)
+		mariaDB := newStatus(true)
 		if placeMySQL(mysql, "", text, text) == nil && !mysql.History.Covers(mysql.Visible) ||
 			placeMariaDB(mariaDB, "", text, text, text) == nil && !mariaDB.History.Covers(mariaDB.Visible) {
 			t.Errorf("%q shows more than it holds", text)

@@ -9,6 +9,7 @@ import (
 )
 
 func TestTraces(t *testing.T) {
+	t.Parallel()
 	address := testserver.SharedMySQL(t).NewDatabase(t,
 		"CREATE TABLE a (id int PRIMARY KEY, at datetime)", "CREATE TABLE `b``c` (id int PRIMARY KEY)", "CREATE TABLE old (id int PRIMARY KEY) ENGINE=MyISAM",
 		"CREATE FUNCTION total() RETURNS int DETERMINISTIC RETURN (SELECT count(*) FROM a)",

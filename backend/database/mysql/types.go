@@ -59,8 +59,8 @@ func typeOf(c *schema.Column, a attribute) *column {
 		c.Unsigned = strings.Contains(a.Type, "unsigned")
 		c.Exact = true
 		c.Plain = true
-		t.output = ref + " + 0"
-		t.encode = encodeInt(c) // the sum drops ZEROFILL's zeros
+		t.output = ref + " + 0" // the sum drops ZEROFILL's zeros
+		t.encode = encodeInt(c)
 	case a.Base == "bit":
 		c.Kind = schema.Int
 		c.Bits = a.Digits
@@ -121,8 +121,8 @@ func typeOf(c *schema.Column, a attribute) *column {
 
 func (t *column) float(c *schema.Column, bits int) {
 	c.Kind = schema.Float
-	t.output = t.ref + " + 0e0"
-	t.input = "? + 0e0" // a FLOAT itself prints only six digits
+	t.output = t.ref + " + 0e0" // a FLOAT itself prints only six digits
+	t.input = "? + 0e0"
 	t.decode = func(src any) string {
 		f, _ := src.(float64)
 		return database.FormatFloat(f, bits)

@@ -17,10 +17,12 @@ func linked(t *testing.T, server *testserver.Postgres) (dbtest.Table, *testserve
 }
 
 func TestFaults(t *testing.T) {
+	t.Parallel()
 	dbtest.Faults(t, func(t *testing.T) (dbtest.Table, *testserver.Link) { return linked(t, testserver.SharedPostgres(t)) })
 }
 
 func TestRestart(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartPostgres(t)
 	x, _ := linked(t, server)
 	dbtest.Restart(t, x, server)

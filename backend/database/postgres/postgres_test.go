@@ -43,7 +43,8 @@ func connect(t testing.TB, address string) database.DB {
 func via(t testing.TB, address, host string) string {
 	u, err := url.Parse(address)
 	dbtest.Check(t, err)
-	u.Host, u.RawQuery = host, ""
+	u.Host = host
+	u.RawQuery = ""
 	return u.String()
 }
 
@@ -75,9 +76,13 @@ var dialect = dbtest.Dialect{
 	},
 }
 
-func TestConformance(t *testing.T) { dbtest.Run(t, dialect) }
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	dbtest.Run(t, dialect)
+}
 
 func TestCatalog(t *testing.T) {
+	t.Parallel()
 	db := open(t, `CREATE TABLE ext.ids (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, v text);
 		CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 		CREATE TABLE keyed (f feeling PRIMARY KEY, e ext.citext UNIQUE, n text, extra text);
@@ -87,7 +92,8 @@ func TestCatalog(t *testing.T) {
 		CREATE TABLE part PARTITION OF parts (CHECK (checked > 0)) FOR VALUES WITH (MODULUS 1, REMAINDER 0)`)
 	dbtest.GeneratedIDs(t, dbtest.Describe(t, db, "ext.ids"))
 
-	keyed, ann := dbtest.Describe(t, db, "keyed"), dbtest.Row("ok", "Ann", "Ann", "")
+	keyed := dbtest.Describe(t, db, "keyed")
+	ann := dbtest.Row("ok", "Ann", "Ann", "")
 	dbtest.Want(t, keyed.Load(dbtest.Keys("glad", "ok")...), "", ann)
 	for _, index := range keyed.Unique {
 		rows, err := db.Load(t.Context(), index, dbtest.Keys("ANN", "ann"))
@@ -95,7 +101,8 @@ func TestCatalog(t *testing.T) {
 		dbtest.Want(t, rows, ann, ann)
 	}
 	parts := dbtest.Describe(t, db, "parts")
-	exact, plain := keyed.Where(func(c *schema.Column) bool { return c.Exact }), parts.Where(func(c *schema.Column) bool { return c.Plain })
+	exact := keyed.Where(func(c *schema.Column) bool { return c.Exact })
+	plain := parts.Where(func(c *schema.Column) bool { return c.Plain })
 	if len(keyed.Unique) != 2 || exact != "extra" || plain != "free" {
 		t.Errorf("%d unique indexes, exact columns %s, plain columns %s", len(keyed.Unique), exact, plain)
 	}

@@ -18,6 +18,7 @@ const traced = `CREATE TABLE a (id int PRIMARY KEY, name text, at timestamptz);
 	CREATE FUNCTION liar() RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT count(*) FROM a'`
 
 func TestTraces(t *testing.T) {
+	t.Parallel()
 	dbtest.Traced(t, open(t, traced), map[string]string{
 		"SELECT json_agg(a) AS j, jsonb_agg(jsonb_build_object('n', name || id)) AS b, string_agg(concat(id, name), ',') AS s FROM a": "a",
 		"SELECT date_trunc('day', at + '1 day') AS d, to_char(at, 'YYYY') AS y, at::date FROM a WHERE at > '2020-01-01'::date":        "a",
@@ -42,6 +43,7 @@ func TestTraces(t *testing.T) {
 }
 
 func TestTracesNeedOnlySelect(t *testing.T) {
+	t.Parallel()
 	primary := testserver.StartPostgres(t)
 	address := primary.NewDatabase(t, traced, "CREATE ROLE reader LOGIN; GRANT SELECT ON v, whole TO reader")
 	standby := primary.StartReplica(t)

@@ -90,7 +90,7 @@ func (s *Set) crown(ctx context.Context, m *member, successor bool) error {
 
 // elect takes note of what m has answered during r, and makes it the primary if
 // r's has gone and m is the one server that can succeed it.
-func (s *Set) elect(ctx context.Context, r *primaryTerm, m *member, seen sighting, problem error) {
+func (s *Set) elect(ctx context.Context, r *primaryTerm, m *member, seen observation, problem error) {
 	s.electing.Lock()
 	defer s.electing.Unlock()
 	if s.term.Load() != r {

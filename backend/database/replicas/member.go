@@ -50,7 +50,7 @@ type member struct {
 	overtook  overtaking
 
 	// Under Set.electing:
-	seen       sighting
+	seen       observation
 	wasReplica bool      // when it last took no writes
 	rivalSince time.Time // taking writes beside the primary
 	stray      bool      // it did so for longer than a failover takes
@@ -68,14 +68,14 @@ type overtaking struct {
 	server string
 }
 
-// A sighting is what a member answered.
-type sighting struct {
+// An observation is what a member answered.
+type observation struct {
 	database.Status
 	err         error
 	replicating bool
 }
 
-func (s sighting) leads() bool { return s.err == nil && s.Writable && !s.replicating }
+func (s observation) leads() bool { return s.err == nil && s.Writable && !s.replicating }
 
 func newMember(address string, listed bool) *member {
 	m := &member{url: address, listed: listed}
@@ -114,7 +114,7 @@ func (m *member) problem(r *primaryTerm) error {
 }
 
 // look asks m how it stands, giving a replica a moment to reach primary, if known.
-func (s *Set) look(ctx context.Context, m *member, primary *database.Status) (seen sighting) {
+func (s *Set) look(ctx context.Context, m *member, primary *database.Status) (seen observation) {
 	if time.Since(m.dialed) > redialEvery {
 		m.hangUp()
 	}
@@ -128,8 +128,11 @@ func (s *Set) look(ctx context.Context, m *member, primary *database.Status) (se
 	status := func() (database.Status, error) { return m.probe.Status(ctx) }
 	if primary == nil {
 		seen.Status, seen.err = status()
-	} else if seen.Status, seen.err = database.CatchUp(*primary, status); errors.Is(seen.err, database.ErrBehind) {
-		seen.err = nil
+	} else {
+		seen.Status, seen.err = database.CatchUp(*primary, status)
+		if errors.Is(seen.err, database.ErrBehind) {
+			seen.err = nil
+		}
 	}
 	if m.listed && seen.leads() && seen.Promoted {
 		seen.replicating, seen.err = m.probe.Replicating(ctx)
@@ -153,7 +156,7 @@ func (s *Set) examine(ctx context.Context, m *member) error {
 	r := s.term.Load()
 	var primary *database.Status
 	if m != r.member {
-		primary = r.glance(ctx)
+		primary = r.currentStatus(ctx)
 	}
 	limited, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
@@ -177,8 +180,8 @@ func (s *Set) examine(ctx context.Context, m *member) error {
 	return problem
 }
 
-// glance returns nil if the primary does not answer as one.
-func (r *primaryTerm) glance(ctx context.Context) *database.Status {
+// currentStatus returns nil if the primary does not answer as one.
+func (r *primaryTerm) currentStatus(ctx context.Context) *database.Status {
 	ctx, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
 	status, err := r.status(ctx)
@@ -190,7 +193,7 @@ func (r *primaryTerm) glance(ctx context.Context) *database.Status {
 
 // judge returns nil for a replica that has caught up with primary, which was
 // asked before it.
-func (s *Set) judge(ctx context.Context, r *primaryTerm, m *member, seen sighting, primary *database.Status) error {
+func (s *Set) judge(ctx context.Context, r *primaryTerm, m *member, seen observation, primary *database.Status) error {
 	switch {
 	case seen.err != nil:
 		return seen.err
@@ -215,7 +218,7 @@ func (s *Set) judge(ctx context.Context, r *primaryTerm, m *member, seen sightin
 	}
 	if !primary.History.Covers(seen.History) {
 		// A true replica cannot have what the primary still lacks afterwards.
-		switch later := r.glance(ctx); {
+		switch later := r.currentStatus(ctx); {
 		case later == nil:
 			return errUnknown
 		case !later.History.Covers(seen.History.Within(later.Visible)):

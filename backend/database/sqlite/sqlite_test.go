@@ -34,6 +34,7 @@ func connect(t testing.TB, url string) database.DB {
 }
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	dbtest.Run(t, dbtest.Dialect{
 		Open: open, Serial: "integer PRIMARY KEY",
 		Values: []dbtest.Value{

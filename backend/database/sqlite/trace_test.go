@@ -7,6 +7,7 @@ import (
 )
 
 func TestTraces(t *testing.T) {
+	t.Parallel()
 	db := open(t, "CREATE TABLE a (id integer PRIMARY KEY, at text)", "CREATE TABLE b (id integer PRIMARY KEY)", "CREATE VIRTUAL TABLE words USING fts5(word)",
 		"CREATE VIEW v (at) AS SELECT id FROM b", "CREATE VIEW w AS SELECT random() AS n")
 	dbtest.Traced(t, db, map[string]string{

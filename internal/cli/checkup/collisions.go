@@ -87,10 +87,7 @@ func FindCollisions(ctx context.Context, url string, bound *schema.Schema) (foun
 }
 
 func (found *Collisions) search(ctx context.Context, options redis.Options, bound *schema.Schema) error {
-	options.MaxRetries = -1
-	options.DialerRetries = 1
-	options.ContextTimeoutEnabled = true
-	client := redis.NewClient(&options)
+	client := impatientClient(options)
 	defer client.Close()
 	var cursor uint64
 	for range scanCalls {
