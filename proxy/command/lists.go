@@ -51,11 +51,12 @@ func (c *Call) lposOptions() (lposOptions, error) {
 		switch n, err := c.Integer(i + 1); {
 		case resp.Is(c.Args[i], "rank"):
 			o.rank = n
-			if err != nil {
+			switch {
+			case err != nil:
 				return o, err
-			} else if n == math.MinInt64 {
+			case n == math.MinInt64:
 				return o, errCountRange
-			} else if n == 0 {
+			case n == 0:
 				return o, resp.Errorf("RANK can't be zero: use 1 to start from the first match, 2 from the second ... or use negative to start from the end of the list")
 			}
 		case resp.Is(c.Args[i], "count"):

@@ -165,7 +165,7 @@ func (c *Call) zquery(q zquery) (zquery, error) {
 			}
 			q.offset = offset
 			q.limit = limit
-			i = i + 2
+			i += 2
 		case q.open && !q.reverse && resp.Is(arg, "rev"):
 			q.reverse = true
 		case q.open && q.by == byRank && resp.Is(arg, "byscore"):

@@ -36,7 +36,7 @@ func (l Latency) quantile(q float64) time.Duration {
 		if left <= n {
 			return floor + time.Duration(left/max(n, 1)*float64(bound-floor))
 		}
-		left = left - n
+		left -= n
 		floor = bound
 	}
 	return floor

@@ -104,7 +104,7 @@ func (b *Batch) Reply(i int) (resp.Reply, error) {
 func (b *Batch) settle(reply resp.Reply, err error) {
 	b.replies = append(b.replies, reply)
 	b.errs = append(b.errs, err)
-	b.size = b.size + len(reply)
+	b.size += len(reply)
 }
 
 // objection returns the first error among the replies to n commands, such as a
@@ -143,7 +143,7 @@ func (b *Batch) receive(in *resp.ReplyReader, limit int) (last bool, err error) 
 		return false, err
 	}
 	b.replies = append(b.replies, reply)
-	b.size = b.size + len(reply)
+	b.size += len(reply)
 	if b.untilPong {
 		return string(reply) == pong, nil
 	}

@@ -73,7 +73,7 @@ func (o *Outbox) Send(b []byte) {
 	if n := len(o.queue); n > 0 && len(o.queue[n-1].data)+len(b) <= chunkSize {
 		last := &o.queue[n-1]
 		last.data = append(last.data, b...)
-		last.frees = last.frees + len(b)
+		last.frees += len(b)
 		return
 	}
 	for data := range slices.Chunk(b, chunkSize) {
@@ -125,8 +125,8 @@ func (o *Outbox) admit(n, size int) bool {
 	if o.unsent == 0 {
 		go o.drain()
 	}
-	o.unsent = o.unsent + n
-	o.held = o.held + size
+	o.unsent += n
+	o.held += size
 	return true
 }
 
@@ -159,8 +159,8 @@ func (o *Outbox) drain() {
 		o.mu.Unlock()
 		err := o.write(next.data)
 		o.mu.Lock()
-		o.unsent = o.unsent - len(next.data)
-		o.held = o.held - next.frees
+		o.unsent -= len(next.data)
+		o.held -= next.frees
 		if err != nil {
 			o.err = err
 			o.unsent = 0

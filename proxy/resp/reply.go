@@ -86,7 +86,7 @@ func (r Reply) Elements() []Reply {
 			line, after = after.cutLine()
 			payload, inner, _ := shape(line)
 			after = after[payload:]
-			missing = missing + inner
+			missing += inner
 		}
 		elements[i] = rest[:len(rest)-len(after)]
 		rest = after
