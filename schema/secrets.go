@@ -16,7 +16,7 @@ var (
 	secretNumber = regexp.MustCompile(`\b(?:ssn|social ?security|pin|passcode|otp|cvv|cvc|credit ?card|security ?code|` +
 		`(?:card|cc|passport|bank ?account) ?(?:number|num|no))\b`)
 	// secretAddress matches an address that holds a password, or that is one.
-	secretAddress = regexp.MustCompile(`\bdsn\b|\bconn(?:ect|ection)? ?(?:string|str|info)\b|\bweb ?hooks?$|hooks? ?(?:ur[li]|endpoint)s?\b|` +
+	secretAddress = regexp.MustCompile(`\bdsn\b|\b(?:conn|connect|connection) ?(?:string|str|info)\b|\bweb ?hooks?$|hooks? ?(?:ur[li]|endpoint)s?\b|` +
 		`\b(?:conn|connection|database|db|datasource|jdbc|odbc|sql|postgres|postgresql|pg|mysql|mariadb|mssql|mongo|mongodb|redis|valkey|elasticsearch|` +
 		`clickhouse|amqp|rabbitmq|broker|smtp|imap|ldap|s?ftp|proxy)(?: .*)?ur[li]s?\b|\b(?:signed|presigned|magic|reset|invite) (?:ur[li]|link)s?\b`)
 

@@ -77,7 +77,7 @@ func (m *Meter) Follow(ctx context.Context, deliver func([]Event) error) error {
 			m.update(func(p *Progress) {
 				p.Following = true
 				p.Problem = nil
-				p.Events = p.Events + uint64(len(events))
+				p.Events += uint64(len(events))
 			})
 		}
 		return err
@@ -87,7 +87,7 @@ func (m *Meter) Follow(ctx context.Context, deliver func([]Event) error) error {
 		p.Problem = nil
 		if err != nil && ctx.Err() == nil && !errors.Is(err, ErrFollowed) {
 			p.Problem = err
-			p.Failures = p.Failures + 1
+			p.Failures++
 		}
 	})
 	return err

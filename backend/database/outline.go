@@ -55,7 +55,7 @@ func (d Dialect) Outline(query string) *Outline {
 			size = len(name)
 			o.tokens = append(o.tokens, token{name[1:], parameterToken})
 		default:
-			for size > 0 && size < len(query) && query[size] == query[0] && strings.Contains("'\"`", query[:1]) && d.opaque(query[size:]) > 0 {
+			for size > 0 && size < len(query) && query[size] == query[0] && strings.ContainsAny(query[:1], "'\"`") && d.opaque(query[size:]) > 0 {
 				size += d.opaque(query[size:]) // a doubled quote
 			}
 			o.tokens = append(o.tokens, d.token(query[:max(size, 1)]))

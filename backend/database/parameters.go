@@ -63,11 +63,11 @@ func nestedComment(text string) int {
 	for at, depth := 0, 0; at+1 < len(text); at++ {
 		switch text[at : at+2] {
 		case "/*":
-			at = at + 1
-			depth = depth + 1
+			at++
+			depth++
 		case "*/":
-			at = at + 1
-			depth = depth - 1
+			at++
+			depth--
 			if depth == 0 {
 				return at + 1
 			}
@@ -131,7 +131,7 @@ func (d Dialect) Prepare(c *schema.Collection) (s Statement, err error) {
 		if d == Postgres {
 			mark = " $" + strconv.Itoa(i+1) + " "
 		}
-		s.SQL = s.SQL + mark + t.texts[i+1]
+		s.SQL += mark + t.texts[i+1]
 		s.Parameters = append(s.Parameters, at)
 	}
 	for at, p := range c.Parameters {
@@ -162,11 +162,11 @@ func (s Statement) Arguments(of Selection, encode func(p schema.Parameter, text 
 
 // WithMarkers returns s's SQL with other expressions for some of its ? markers.
 func (s Statement) WithMarkers(expressions map[int]string) string {
-	text := s.texts[0]
+	parts := []string{s.texts[0]}
 	for i, rest := range s.texts[1:] {
-		text += " " + cmp.Or(expressions[i], "?") + " " + rest
+		parts = append(parts, cmp.Or(expressions[i], "?"), rest)
 	}
-	return text
+	return strings.Join(parts, " ")
 }
 
 // Limited returns s with at most limit rows. Only a query can stand inside another.

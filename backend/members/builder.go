@@ -28,7 +28,7 @@ func (b *Builder) Add(text string, score float64) {
 		score = 0 // Redis keeps no sign on it
 	}
 	b.members = append(b.members, member{text: text, score: score})
-	b.bytes = b.bytes + len(text)
+	b.bytes += len(text)
 }
 
 // Bytes returns the size of the texts so far.

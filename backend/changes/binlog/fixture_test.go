@@ -1,6 +1,7 @@
 package binlog
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -33,6 +34,7 @@ type fixture struct {
 	stop          func()
 	ends          int
 	cache         string
+	catalog       *catalog.Catalog // of the next feed; a new one, if nil
 	followed      *Feed
 }
 
@@ -62,7 +64,7 @@ func setUp(t *testing.T, server *testserver.MySQL, statements ...string) *fixtur
 }
 
 func (f *fixture) feed() *Feed {
-	feed := New(f.db, catalog.New(f.db), f.url, nil)
+	feed := New(f.db, cmp.Or(f.catalog, catalog.New(f.db)), f.url, nil)
 	feed.Cache = f.cache
 	return feed
 }

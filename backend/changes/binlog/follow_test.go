@@ -85,6 +85,23 @@ func TestColumnDroppedWhileStopped(t *testing.T) {
 	f.expect("users >2")
 }
 
+func TestDDLThatAnotherFollowerPassed(t *testing.T) {
+	t.Parallel()
+	f := setUp(t, testserver.SharedMySQL(t), users).start()
+	shared := catalog.New(f.db)
+	must(shared.Describe(t.Context(), f.database+".users"))
+	f.exec("ALTER TABLE users ADD code int UNIQUE")
+	f.awaitSaved()
+	f.stop()
+
+	f.catalog = shared
+	f.follow()
+	f.exec("INSERT INTO users (id, code) VALUES (1, 7)")
+	if events := f.drain(); len(events) != 1 || events[0].After["code"].Text != "7" {
+		t.Errorf("got %+v, want the new key", events)
+	}
+}
+
 func TestGaps(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartMySQL(t)

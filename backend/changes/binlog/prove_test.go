@@ -95,7 +95,9 @@ func TestNoProofWhileDeliveryWaits(t *testing.T) {
 		t.Errorf("proved %q", tables)
 	}
 	stop()
-	<-ended
+	if err := <-ended; err == nil {
+		t.Error("the stopped follower saw no error")
+	}
 }
 
 func TestAnotherCachesStretchIsAGap(t *testing.T) {

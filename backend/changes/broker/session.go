@@ -171,7 +171,7 @@ func (s *session) receive(ctx context.Context, messages []message) (n news, err 
 	}
 	p.events = batch.Take()
 	s.pending = append(s.pending, p)
-	s.held = s.held + p.weight()
+	s.held += p.weight()
 	return n, nil
 }
 
