@@ -6,16 +6,17 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/throughline/throughline/backend/audit"
 	"github.com/throughline/throughline/schema"
 )
 
 // audit returns the report and the sorted findings. scanned runs after each page.
-func (n *node) audit(repair bool, scanned func()) (AuditReport, []string) {
+func (n *node) audit(repair bool, scanned func()) (audit.Report, []string) {
 	n.t.Helper()
 	var found []string
-	report, err := n.Audit(n.t.Context(), Audit{
+	report, err := n.Audit(n.t.Context(), audit.Options{
 		Rate: 100_000, Repair: repair,
-		Found:    func(f Finding) { found = append(found, f.Table+" "+f.Key+": "+f.Problem) },
+		Found:    func(f audit.Finding) { found = append(found, f.Table+" "+f.Key+": "+f.Problem) },
 		Progress: func(float64) error { scanned(); return nil },
 	})
 	if err != nil {
@@ -27,8 +28,7 @@ func (n *node) audit(repair bool, scanned func()) (AuditReport, []string) {
 
 // redisKey returns the key in Redis of a key's first entry.
 func (w *world) redisKey(n *node, text string) string {
-	key := n.key(text)
-	name := n.indexes[key.Mapping.Index].name(schema.Row(key.ID))
+	name := n.entryName(text)
 	keys := w.redis.Keys(w.t.Context(), "*").Val()
 	return keys[slices.IndexFunc(keys, func(k string) bool { return strings.HasSuffix(k, name) })]
 }
@@ -42,7 +42,7 @@ func TestAuditFindsEachKindOfWrongEntry(t *testing.T) {
 	} {
 		n.wantCached(key, want)
 	}
-	if report, found := n.audit(false, func() {}); report != (AuditReport{Checked: 10}) {
+	if report, found := n.audit(false, func() {}); report != (audit.Report{Checked: 10}) {
 		t.Fatal(report, found)
 	}
 
@@ -61,10 +61,10 @@ func TestAuditFindsEachKindOfWrongEntry(t *testing.T) {
 		`public.users id="4": the entry is damaged`,
 		`public.users id="6": the entry is damaged`,
 		`public.users nick="NEW": cached as absent, but the row exists`,
-	}; !slices.Equal(found, want) || report != (AuditReport{Checked: 9, Wrong: 7, Repaired: 7}) {
+	}; !slices.Equal(found, want) || report != (audit.Report{Checked: 9, Wrong: 7, Repaired: 7}) {
 		t.Errorf("%+v\n%s", report, strings.Join(found, "\n"))
 	}
-	if report, found := n.audit(false, func() {}); report != (AuditReport{Checked: 2}) {
+	if report, found := n.audit(false, func() {}); report != (audit.Report{Checked: 2}) {
 		t.Error(report, found)
 	}
 	n.want("email:new", "C")
@@ -81,10 +81,10 @@ func TestAuditPassesOverWhatIsNotServed(t *testing.T) {
 	n.wantCached("nick:late", "nil")
 	n.set("nickname:1", "LATE") // a new version outdates the absence
 	w.exec("DELETE FROM orders")
-	if err := n.Flush("orders"); err != nil {
+	if err := n.EvictTable("orders"); err != nil {
 		t.Fatal(err)
 	}
-	if report, found := n.audit(false, func() {}); report != (AuditReport{NotCompared: 1}) {
+	if report, found := n.audit(false, func() {}); report != (audit.Report{NotCompared: 1}) {
 		t.Error(report, found)
 	}
 }
@@ -102,7 +102,7 @@ func TestAuditAllowsForAFeedsDelay(t *testing.T) {
 		visits++
 	}
 	change()
-	if report, found := n.audit(false, change); report != (AuditReport{Checked: 1}) {
+	if report, found := n.audit(false, change); report != (audit.Report{Checked: 1}) {
 		t.Error(report, found)
 	}
 }

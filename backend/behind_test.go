@@ -9,10 +9,13 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/throughline/throughline/backend/behind"
+	"github.com/throughline/throughline/backend/behind/format"
+	"github.com/throughline/throughline/backend/cache/shared"
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/fault"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/backend/repair"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -30,8 +33,8 @@ var items = setup{mappings: `
 
 func newQueueWorld(t *testing.T) *world {
 	w := newWorld(t, itemsSQL)
-	db := w.node(setup{solo: true}).db
-	statements, err := install.Parts{behind.Applied(db), repair.Part(db)}.Install(t.Context())
+	db := w.node(setup{singleNode: true}).db
+	statements, err := install.Parts{format.Applied(db), repair.Part(db)}.Install(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -72,7 +75,7 @@ func TestQueuedWritesAreReadBackEverywhere(t *testing.T) {
 	b.want("stock:1", "15")
 	b.want("name:1", "A")
 	a.must(a.setting("by:a", "B"), a.setting("price:1", "3.5"), a.setting("name:2", "one"), a.setting("name:2", "two"), a.deleting("name:2"), a.setting("name:3", "C"))
-	if err := errors.Join(b.Flush(""), b.Evict([]schema.Key{b.key("name:1")})); err != nil {
+	if err := errors.Join(b.EvictTable(""), b.Evict([]schema.Key{b.key("name:1")})); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := b.Preload(t.Context(), "items"); err != nil {
@@ -115,7 +118,7 @@ func TestQueuedSetOfAnUncachedRow(t *testing.T) {
 func TestTypesAreCheckedBeforeTheAcknowledgement(t *testing.T) {
 	n := newQueueWorld(t).node(items)
 	for key, value := range map[string]string{"name:1": "far too long", "stock:1": "x", "price:1": "1000000", "name:2": "a\x00"} {
-		if err := n.try(n.setting(key, value)); err == nil || errors.Is(err, ErrTryAgain) {
+		if err := n.try(n.setting(key, value)); err == nil || errors.Is(err, fault.ErrTryAgain) {
 			t.Errorf("%s = %q gave %v", key, value, err)
 		}
 	}
@@ -181,7 +184,7 @@ func TestManyWritesToOneRowAreFewStatements(t *testing.T) {
 	n := w.node(items)
 	resume := w.stallFlushes()
 	for range 10 {
-		writes := make([]*Write, 1000)
+		writes := make([]*write.Request, 1000)
 		for i := range writes {
 			writes[i] = n.adding("stock:1", 1)
 		}
@@ -208,7 +211,7 @@ func TestWritesGoOnWithoutTheDatabase(t *testing.T) {
 	n.must(n.setting("name:2", "first"), n.setting("price:2", "2"))
 	n.set("name:2", "cold")
 	n.want("stock:1", "31")
-	if cold, sync := n.try(n.adding("stock:2", 1)), n.Sync(); !errors.Is(cold, ErrTryAgain) || !errors.Is(sync, ErrTryAgain) {
+	if cold, sync := n.try(n.adding("stock:2", 1)), n.Sync(); !errors.Is(cold, fault.ErrTryAgain) || !errors.Is(sync, fault.ErrTryAgain) {
 		t.Errorf("a write of an uncached row gave %v, and Sync %v", cold, sync)
 	}
 	link.Restore()
@@ -282,21 +285,21 @@ func TestQueueRefusals(t *testing.T) {
 	}
 	resume := w.stallFlushes()
 	n.must(n.adding("stock:1", 1), n.adding("stock:1", 1), n.adding("stock:1", 1))
-	if !refused(ErrTryAgain, "queue_size") {
+	if !refused(fault.ErrTryAgain, "queue_size") {
 		t.Error("a full queue took a write")
 	}
 	resume()
 	n.sync()
 
 	n.link.Cut()
-	if !refused(ErrTryAgain, "Redis") {
+	if !refused(fault.ErrTryAgain, "Redis") {
 		t.Error("a write was taken without Redis")
 	}
 	n.link.Restore()
 	n.wantCached("stock:1", "13")
 
 	c.behind.WaitReplicas = 1
-	if n = w.node(c); !refused(ErrUnknown, "0 of 1 replicas") {
+	if n = w.node(c); !refused(fault.ErrUnknown, "0 of 1 replicas") {
 		t.Error("a write was acknowledged without its replica")
 	}
 	n.sync()
@@ -344,12 +347,14 @@ func TestQueuedTransactionKeepsItsOrder(t *testing.T) {
 	w := newQueueWorld(t)
 	w.exec("ALTER TABLE users ALTER id DROP DEFAULT") // an id for a sequence is never queued
 	n := w.node(family)
-	all := &Write{}
-	steps := []*Write{n.setting("child:1", "2"), n.setting("parent:9", "new"), n.setting("child:1", "9")}
+	all := &write.Request{}
+	steps := []*write.Request{n.setting("child:1", "2"), n.setting("parent:9", "new"), n.setting("child:1", "9")}
 	for _, step := range steps {
 		all.Keys = append(all.Keys, step.Keys...)
 	}
-	all.Apply = func(tx *Tx) error { return errors.Join(steps[0].Apply(tx), steps[1].Apply(tx), steps[2].Apply(tx)) }
+	all.Apply = func(tx *write.Tx) error {
+		return errors.Join(steps[0].Apply(tx), steps[1].Apply(tx), steps[2].Apply(tx))
+	}
 	n.must(all)
 	n.sync()
 	w.want("SELECT user_id FROM orders", "9")
@@ -362,12 +367,12 @@ func TestStrongReadNeedsTheQueue(t *testing.T) {
 	n.set("child:1", "2")
 	n.link.Cut()
 	finish := n.db.afterLoad.hold(func() {
-		if got, err := n.get("child:1"); !errors.Is(err, ErrTryAgain) {
+		if got, err := n.get("child:1"); !errors.Is(err, fault.ErrTryAgain) {
 			t.Errorf("got %q, %v", got, err)
 		}
 	})
 	n.link.Restore()
-	testserver.Eventually(t, "Redis is back", func() bool { return !n.cache.Away() })
+	testserver.Eventually(t, "Redis is back", func() bool { return n.cache.Status() != shared.Down })
 	finish()
 	n.want("child:1", "2")
 }
@@ -377,10 +382,11 @@ func TestOwnLastPinIsOnlyAGuess(t *testing.T) {
 	a, b := w.node(items), w.node(items)
 	defer w.stallFlushes()()
 	for _, own := range []int{-10, -4} { // the guess refuses the next sale, then allows it
-		a.set("stock:1", "10")
+		for range 40 { // after a wrong guess, it makes none for a while
+			a.set("stock:1", "10")
+		}
 		a.must(a.adding("stock:1", own))
 		b.set("stock:1", "3")
-		a.guessPause.Store(0)
 		a.must(a.adding("stock:1", -1))
 		b.want("stock:1", "2")
 	}

@@ -13,9 +13,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/throughline/throughline/backend/audit"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/members"
+	"github.com/throughline/throughline/backend/rows"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -71,7 +74,7 @@ func spelled(row schema.Row) string {
 func TestCollectionsFollowTheirMembers(t *testing.T) {
 	withTracksInEveryMode(t, func(_ *testing.T, _ *world, n *node) {
 		for _, step := range []struct {
-			write                 *Write
+			write                 *write.Request
 			first, second, owners string
 		}{
 			{n.setting("plays:1", "1"), "a b", "c", "A other"},
@@ -208,7 +211,7 @@ func TestNoStaleCollectionUnderLoad(t *testing.T) {
 	for step := int64(1); step <= 150; step++ {
 		n := nodes[step/2%2]
 		title, move := n.setting("title:3", fmt.Sprint(step)), n.setting("in:3", fmt.Sprint(2+step%2))
-		n.must(&Write{Keys: slices.Concat(title.Keys, move.Keys), Apply: func(tx *Tx) error { return errors.Join(title.Apply(tx), move.Apply(tx)) }})
+		n.must(&write.Request{Keys: slices.Concat(title.Keys, move.Keys), Apply: func(tx *write.Tx) error { return errors.Join(title.Apply(tx), move.Apply(tx)) }})
 		acknowledged.Store(step)
 		for before := reads.Load(); reads.Load() < before+50 && !t.Failed(); { // so that it is cached again
 			runtime.Gosched()
@@ -284,7 +287,7 @@ func TestAuditOfCollections(t *testing.T) {
 	w.exec("UPDATE tracks SET title = 'A' WHERE id = 1")
 	report, found := n.audit(true, func() {})
 	if want := `public.tracks playlist="1": the members of playlist:{playlist} differ from the database`; !slices.Equal(found, []string{want}) ||
-		report != (AuditReport{Checked: 2, Wrong: 1, Repaired: 1}) {
+		report != (audit.Report{Checked: 2, Wrong: 1, Repaired: 1}) {
 		t.Error(report, found)
 	}
 	n.want("playlist:1", "A b")
@@ -337,14 +340,14 @@ func TestACollectionTellsItsTier(t *testing.T) {
 }
 
 func TestOneReadHoldsOnlySoManyCollections(t *testing.T) {
-	n := newWorld(t, tracksSQL).node(setup{solo: true, timeout: time.Minute, mappings: `
+	n := newWorld(t, tracksSQL).node(setup{singleNode: true, timeout: time.Minute, mappings: `
   - {key: "big:{p}", query: "SELECT repeat(:p, 12000000) AS s", list: s, depends_on: tracks}`})
 	var keys []schema.Key
 	for _, p := range "abcdefghijklmna" {
 		keys = append(keys, n.key("big:"+string(p)))
 	}
 	for i, r := range n.Read(keys) {
-		if refused := i == 12 || i == 13; errors.Is(r.Err, errHoldsTooMuch) != refused || r.Row.Exists() == refused {
+		if refused := i == 12 || i == 13; strings.Contains(fmt.Sprint(r.Err), "over 128 MiB together") != refused || r.Row.Exists() == refused {
 			t.Errorf("key %d: %d bytes, %v", i, len(r.Row), r.Err)
 		}
 	}
@@ -365,7 +368,7 @@ func TestSlowCollectionsLeaveConnectionsForRows(t *testing.T) {
 	for i := range slow {
 		readers.Go(func() {
 			var keys []schema.Key
-			for playlist := range CollectionsAtOnce {
+			for playlist := range rows.CollectionsAtOnce {
 				keys = append(keys, n.key(fmt.Sprintf("slow%d:%d", i, playlist)))
 			}
 			for _, r := range n.Read(keys) {
@@ -375,9 +378,10 @@ func TestSlowCollectionsLeaveConnectionsForRows(t *testing.T) {
 			}
 		})
 	}
+	const maxSelects = 10
 	testserver.Eventually(t, "all are asked for, and the queries wait", func() bool {
 		var count int
-		return w.sql.QueryRow(waiting).Scan(&count) == nil && count >= maxSelects && n.Stats().Misses >= slow*CollectionsAtOnce
+		return w.sql.QueryRow(waiting).Scan(&count) == nil && count >= maxSelects && n.Stats().Misses >= slow*rows.CollectionsAtOnce
 	})
 	n.set("name:1", "B")
 	w.want(waiting, fmt.Sprint(maxSelects))

@@ -7,7 +7,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/throughline/throughline/backend/audit"
 	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/cache/shared"
+	"github.com/throughline/throughline/backend/clock"
+	"github.com/throughline/throughline/backend/fault"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -44,8 +49,8 @@ func TestWithoutTheRecordNothingGoesPastRedis(t *testing.T) {
 	reader.wantCached("name:1", "A")
 	writer.link.Cut()
 	evict := func() error { return writer.Evict([]schema.Key{writer.key("name:1")}) }
-	for what, err := range map[string]error{"write": writer.try(writer.setting("name:1", "B")), "evict": evict(), "flush": writer.Flush("")} {
-		if !errors.Is(err, ErrTryAgain) || !strings.Contains(err.Error(), "throughline install") {
+	for what, err := range map[string]error{"write": writer.try(writer.setting("name:1", "B")), "evict": evict(), "flush": writer.EvictTable("")} {
+		if !errors.Is(err, fault.ErrTryAgain) || !strings.Contains(err.Error(), "throughline install") {
 			t.Errorf("%s: %v", what, err)
 		}
 	}
@@ -68,12 +73,12 @@ func TestOnlyStrongNeedsTheDatabaseToServe(t *testing.T) {
 	link.Cut()
 	testserver.Eventually(t, "strong stops serving", func() bool {
 		_, err := strong.get("name:1")
-		return errors.Is(err, ErrTryAgain)
+		return errors.Is(err, fault.ErrTryAgain)
 	})
 	fresh.want("name:1", "A")
 	link.Restore()
 	testserver.Eventually(t, "strong serves again", func() bool {
-		_, ok := strong.Peek(strong.key("name:1"), Now())
+		_, ok := strong.Peek(strong.key("name:1"), clock.System.Now())
 		return ok
 	})
 }
@@ -84,12 +89,12 @@ func TestACommitThatStallsAcrossAFailoverLeavesNothingStale(t *testing.T) {
 	c := setup{record: true, redis: sentinels.URL}
 	writer, reader := w.node(c), w.node(c)
 	writer.set("name:1", "B")
-	fence, err := writer.cache.Raise([]string{writer.indexes[writer.key("name:1").Mapping.Index].name(schema.Row(writer.key("name:1").ID))}, false)
+	fence, err := writer.cache.Raise(cache.FenceOptions{Names: []string{writer.entryName("name:1")}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	sentinels.Depose()
-	testserver.Eventually(t, "the proxies leave the old master", func() bool { return reader.Stats().Redis != cache.Up })
+	testserver.Eventually(t, "the proxies leave the old master", func() bool { return reader.Stats().Redis != shared.Up })
 	reader.wantCached("name:1", "B")
 	if fence.Check() == nil {
 		t.Error("the write may still commit")
@@ -117,7 +122,7 @@ func TestAClusterSpreadsRowsAndKeepsThemFresh(t *testing.T) {
 	c := setup{record: true, redis: cluster.URL, policy: "write: refresh"}
 	a, b := w.node(c), w.node(c)
 	var keys []schema.Key
-	var writes []*Write
+	var writes []*write.Request
 	for id := 3; id <= 200; id++ {
 		keys, writes = append(keys, a.key(fmt.Sprint("name:", id))), append(writes, b.setting(fmt.Sprint("name:", id), "new"))
 	}
@@ -144,10 +149,10 @@ func TestAClusterSpreadsRowsAndKeepsThemFresh(t *testing.T) {
 		t.Error("the rows were not refreshed")
 	}
 	w.exec("UPDATE users SET name = 'plain'")
-	if report, err := b.Audit(t.Context(), Audit{Rate: 10_000, Found: func(Finding) {}, Progress: func(float64) error { return nil }}); err != nil || report.Wrong != len(keys) {
+	if report, err := b.Audit(t.Context(), audit.Options{Rate: 10_000, Found: func(audit.Finding) {}, Progress: func(float64) error { return nil }}); err != nil || report.Wrong != len(keys) {
 		t.Errorf("the audit gave %+v, %v", report, err)
 	}
-	if err := b.Flush("users"); err != nil {
+	if err := b.EvictTable("users"); err != nil {
 		t.Fatal(err)
 	}
 	wantAll("plain")
@@ -189,7 +194,7 @@ func TestAWriteIsNotAcknowledgedUnlessTheCacheWentOff(t *testing.T) {
 	w := newWorld(t)
 	writer := w.node(setup{record: true})
 	finish := writer.db.beforeCommit.hold(func() {
-		if err := writer.try(writer.setting("name:1", "B")); !errors.Is(err, ErrUnknown) {
+		if err := writer.try(writer.setting("name:1", "B")); !errors.Is(err, fault.ErrUnknown) {
 			t.Error("the write gave", err)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -54,7 +55,7 @@ func TestLimitedCopy(t *testing.T) {
 	b.wantCached("name:1", "A")
 	w.exec("UPDATE users SET name = 'B'")
 	key := a.key("email:a@example.com")
-	a.must(&Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error { return tx.LimitCopy(key, time.Now().Add(200*time.Millisecond)) }})
+	a.must(&write.Request{Keys: []schema.Key{key}, Apply: func(tx *write.Tx) error { return tx.LimitCopy(key, time.Now().Add(200*time.Millisecond)) }})
 	testserver.Eventually(t, "the copy goes", func() bool {
 		got, _ := b.get("name:1")
 		return got == "B"
@@ -66,7 +67,7 @@ func TestLimitedCopyIsNotDroppedEarly(t *testing.T) {
 	n := w.node(setup{})
 	key := n.key("name:1")
 	at := time.Now().Add(time.Second).Truncate(100 * time.Millisecond).Add(99 * time.Millisecond)
-	n.must(&Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error { return tx.LimitCopy(key, at) }})
+	n.must(&write.Request{Keys: []schema.Key{key}, Apply: func(tx *write.Tx) error { return tx.LimitCopy(key, at) }})
 	time.Sleep(time.Until(at) - 50*time.Millisecond)
 	_, _ = n.get("name:1")
 	inTime := time.Now().Before(at)
@@ -76,7 +77,7 @@ func TestLimitedCopyIsNotDroppedEarly(t *testing.T) {
 func TestBoundsHoldThroughEveryView(t *testing.T) {
 	w := newWorld(t, sessionsSQL, "INSERT INTO sessions (id, token, n) VALUES (1, 't', 1), (2, NULL, -5)")
 	n := w.node(sessions)
-	writes := []*Write{
+	writes := []*write.Request{
 		n.adding("token:t", -1), n.adding("token:t", -1), n.setting("n:1", "11"), n.adding("n:3", -1), n.adding("n:2", -1), n.adding("n:2", 1),
 	}
 	n.Write(writes)

@@ -14,9 +14,11 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/database/postgres"
 	"github.com/throughline/throughline/backend/epochrow"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -116,16 +118,16 @@ type node struct {
 }
 
 type setup struct {
-	mappings string
-	level    schema.Consistency
-	solo     bool
-	noLocal  bool
-	timeout  time.Duration
-	policy   string // of users
-	behind   schema.WriteBehind
-	redis    string // a URL in place of the world's Redis
-	record   bool
-	bounded  bool // rows are held to max_staleness, and so are renewed in the background
+	mappings   string
+	level      schema.Consistency
+	singleNode bool
+	noLocal    bool
+	timeout    time.Duration
+	policy     string // of users
+	behind     schema.WriteBehind
+	redis      string // a URL in place of the world's Redis
+	record     bool
+	bounded    bool // rows are held to max_staleness, and so are renewed in the background
 }
 
 func (w *world) node(c setup) *node {
@@ -166,7 +168,7 @@ func (w *world) node(c setup) *node {
 		}
 		w.exec(strings.Join(statements, ";"))
 	}
-	if c.solo {
+	if c.singleNode {
 		o.Redis = ""
 	}
 	if c.noLocal {
@@ -181,7 +183,7 @@ func (w *world) node(c setup) *node {
 
 // modes are the ways that one proxy can be set up.
 var modes = map[string]setup{
-	"fresh": {}, "strong": {level: schema.Strong}, "single node": {solo: true}, "no local tier": {noLocal: true},
+	"fresh": {}, "strong": {level: schema.Strong}, "single node": {singleNode: true}, "no local tier": {noLocal: true},
 	"refresh": {policy: "write: refresh"}, "eventual": {level: schema.Eventual},
 }
 
@@ -200,10 +202,16 @@ func (n *node) key(text string) schema.Key {
 	return key
 }
 
+// entryName returns the name of a key's first entry.
+func (n *node) entryName(text string) string {
+	key := n.key(text)
+	return n.rows.Indexes.Of(key).Name(schema.Row(key.ID))
+}
+
 // get reads as the proxy does. It spells NULL and absence "nil".
 func (n *node) get(text string) (string, error) {
 	key := n.key(text)
-	row, ok := n.Peek(key, Now())
+	row, ok := n.Peek(key, clock.System.Now())
 	if !ok {
 		r := n.Read([]schema.Key{key})[0]
 		if r.Err != nil {
@@ -211,7 +219,7 @@ func (n *node) get(text string) (string, error) {
 		}
 		row = r.Row
 	}
-	if isCollection(key) {
+	if key.Mapping.Collection != nil {
 		return spelled(row), nil
 	}
 	if v := row.At(key.Mapping.Value.Pos); v.Valid {
@@ -241,16 +249,16 @@ func (n *node) wantCached(key, want string) {
 	})
 }
 
-func (n *node) setting(text, value string) *Write {
+func (n *node) setting(text, value string) *write.Request {
 	key := n.key(text)
-	return &Write{Keys: []schema.Key{key}, Blind: true, Apply: func(tx *Tx) error {
+	return &write.Request{Keys: []schema.Key{key}, Overwrite: true, Apply: func(tx *write.Tx) error {
 		return tx.Set(key, schema.Field{Column: key.Mapping.Value, Value: schema.ValueOf(value)})
 	}}
 }
 
-func (n *node) adding(text string, step int) *Write {
+func (n *node) adding(text string, step int) *write.Request {
 	key := n.key(text)
-	return &Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error {
+	return &write.Request{Keys: []schema.Key{key}, Apply: func(tx *write.Tx) error {
 		row, err := tx.Get(key)
 		if err != nil {
 			return err
@@ -260,20 +268,20 @@ func (n *node) adding(text string, step int) *Write {
 	}}
 }
 
-func (n *node) deleting(text string) *Write {
+func (n *node) deleting(text string) *write.Request {
 	key := n.key(text)
-	return &Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error {
+	return &write.Request{Keys: []schema.Key{key}, Apply: func(tx *write.Tx) error {
 		_, err := tx.Delete(key)
 		return err
 	}}
 }
 
-func (n *node) try(w *Write) error {
-	n.Write([]*Write{w})
+func (n *node) try(w *write.Request) error {
+	n.Write([]*write.Request{w})
 	return w.Err
 }
 
-func (n *node) must(writes ...*Write) {
+func (n *node) must(writes ...*write.Request) {
 	n.t.Helper()
 	n.Write(writes)
 	for i, w := range writes {

@@ -47,7 +47,7 @@ func TestRefreshDoesNotStoreAnOvertakenRow(t *testing.T) {
 		func() { b.set("name:1", "later") },
 		func() { w.do("FLUSHALL"); b.set("name:1", "later") },
 		bySQL(func() error { return b.Evict([]schema.Key{b.key("name:1")}) }),
-		bySQL(func() error { return b.Flush("users") }),
+		bySQL(func() error { return b.EvictTable("users") }),
 	} {
 		finish := a.db.afterCommit.hold(func() { a.set("name:1", "earlier") })
 		overtake()
@@ -109,10 +109,10 @@ func TestStaleRowIsServedWhileOneProxyReloads(t *testing.T) {
 }
 
 func TestStaleRowOutlastsTheDatabase(t *testing.T) {
-	for name, solo := range map[string]bool{"with Redis": false, "single node": true} {
+	for name, singleNode := range map[string]bool{"with Redis": false, "single node": true} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
-			n := w.node(setup{level: schema.Eventual, policy: "ttl: 50ms, stale_for: 1h", solo: solo})
+			n := w.node(setup{level: schema.Eventual, policy: "ttl: 50ms, stale_for: 1h", singleNode: singleNode})
 			n.want("name:1", "A")
 			w.exec("ALTER TABLE users RENAME TO away")
 			before := n.Stats().Queries

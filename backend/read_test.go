@@ -5,6 +5,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -46,12 +47,12 @@ func TestConcurrentMissesShareQueries(t *testing.T) {
 
 func TestLocalHitDoesNotAllocate(t *testing.T) {
 	w := &world{t: t, server: testserver.StartRedis(t), url: testserver.SharedPostgres(t).NewDatabase(t, shopSQL)}
-	n := w.node(setup{solo: true})
+	n := w.node(setup{singleNode: true})
 	for text, want := range map[string]string{"name:1": "A", "email:a@example.com": "A", "nick:none": "nil"} {
 		n.wantCached(text, want)
 		key := n.key(text)
 		if allocs := testing.AllocsPerRun(100, func() {
-			if _, ok := n.Peek(key, Now()); !ok {
+			if _, ok := n.Peek(key, clock.System.Now()); !ok {
 				t.Errorf("%s is not local", text)
 			}
 		}); allocs > 0 {
@@ -94,8 +95,8 @@ func TestEvictAndFlushReachEveryProxy(t *testing.T) {
 	for name, drop := range map[string]func() error{
 		"key":   func() error { return a.Evict([]schema.Key{a.key("name:1")}) },
 		"alias": func() error { return a.Evict([]schema.Key{a.key("email:a@example.com")}) },
-		"table": func() error { return a.Flush("users") },
-		"all":   func() error { return a.Flush("") },
+		"table": func() error { return a.EvictTable("users") },
+		"all":   func() error { return a.EvictTable("") },
 	} {
 		b.wantCached("name:1", old)
 		w.exec("UPDATE users SET name = '" + name + "'")

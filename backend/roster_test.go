@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/rows"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -76,7 +77,7 @@ func TestRepairingAStrangersWriteOutdatesCollections(t *testing.T) {
 	n := w.node(withTracks(setup{}))
 	n.wantCached("playlist:1", "a b")
 	w.exec("UPDATE tracks SET title = 'x' WHERE id = 1")
-	if err := n.Invalidate([]string{rowName("public.tracks", schema.NewRow(schema.ValueOf("1")))}); err != nil {
+	if err := n.Repair([]string{rows.RowName("public.tracks", schema.NewRow(schema.ValueOf("1")))}); err != nil {
 		t.Fatal(err)
 	}
 	n.want("playlist:1", "x b")

@@ -3,7 +3,7 @@ package backend
 import (
 	"testing"
 
-	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/cache/redis"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -31,8 +31,8 @@ func TestInsertQueuedInFormat1IsApplied(t *testing.T) {
 		return nest(text(column), text(value), schema.Null, text(""), text(""))
 	}
 	change := nest(text("public.users"), schema.Null, text(""), field("id", "50000"), field("name", "far"))
-	batch := cache.Batch{Data: nest(text("1"), text("7"), text("1"), nest(change)).Text, Count: 1}
-	if err := n.queue.Append(batch, nil); err != nil {
+	batch := redis.Batch{Data: nest(text("1"), text("7"), text("1"), nest(change)).Text, Count: 1}
+	if _, err := n.redis.Queue(n.options.WriteBehind).Append(batch, nil); err != nil {
 		t.Fatal(err)
 	}
 	n.sync()

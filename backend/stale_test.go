@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/fault"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -79,7 +80,7 @@ func TestFailedLoadGivesItsLeaseUp(t *testing.T) {
 	w := newWorld(t)
 	a, b := w.node(setup{}), w.node(setup{})
 	a.db.afterLoad.do(func() error { return database.ErrUnavailable })
-	if _, err := a.get("name:1"); !errors.Is(err, ErrTryAgain) {
+	if _, err := a.get("name:1"); !errors.Is(err, fault.ErrTryAgain) {
 		t.Errorf("err = %v", err)
 	}
 	b.want("name:1", "A")
@@ -221,7 +222,7 @@ func TestUnknownCommitStaysFencedUntilItIsOver(t *testing.T) {
 			return over.Load()
 		}}
 	})
-	if err := a.try(a.adding("visits:1", 1)); !errors.Is(err, ErrUnknown) {
+	if err := a.try(a.adding("visits:1", 1)); !errors.Is(err, fault.ErrUnknown) {
 		t.Errorf("err = %v", err)
 	}
 	testserver.Eventually(t, "the fence is extended", func() bool { return asked.Load() > 1 })
@@ -245,7 +246,7 @@ func TestUnknownCommitStaysFencedAcrossAReload(t *testing.T) {
 				return over.Load()
 			}}
 		})
-		if err := old.try(old.adding("visits:1", 1)); !errors.Is(err, ErrUnknown) {
+		if err := old.try(old.adding("visits:1", 1)); !errors.Is(err, fault.ErrUnknown) {
 			t.Errorf("err = %v", err)
 		}
 		heir.TakeOver(old.Store, func() {})

@@ -11,6 +11,8 @@ import (
 
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/fault"
+	"github.com/throughline/throughline/backend/rows"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -31,7 +33,7 @@ func bounded(c setup) setup {
 
 func inEveryTier(t *testing.T, test func(t *testing.T, w *world, c setup)) {
 	t.Parallel()
-	for name, c := range map[string]setup{"both tiers": {}, "single node": {solo: true}, "no local tier": {noLocal: true}} {
+	for name, c := range map[string]setup{"both tiers": {}, "single node": {singleNode: true}, "no local tier": {noLocal: true}} {
 		t.Run(name, func(t *testing.T) { test(t, newWorld(t, tracksSQL), bounded(c)) })
 	}
 }
@@ -83,7 +85,7 @@ func TestKeysThatAreReadAreRenewedTogetherAndThenForgotten(t *testing.T) {
 		testserver.Eventually(t, "three rounds of renewals", func() bool {
 			n.Read(keys)
 			time.Sleep(bound / 10)
-			return n.Stats().Reloads >= 3*200
+			return n.Stats().Renewals >= 3*200
 		})
 		if queries := n.Stats().Queries; queries > 20 {
 			t.Errorf("%d queries", queries)
@@ -137,7 +139,7 @@ func TestTrackedKeysAreConfirmedOrReported(t *testing.T) {
 		}
 		outdated := make(chan int, len(keys))
 		n.Track(keys, func(i int) { outdated <- i })
-		testserver.Eventually(t, "they are renewed twice", func() bool { return n.Stats().Reloads >= 2*uint64(len(keys)) })
+		testserver.Eventually(t, "they are renewed twice", func() bool { return n.Stats().Renewals >= 2*uint64(len(keys)) })
 		if len(outdated) > 0 {
 			t.Fatalf("key %d was reported without a change", <-outdated)
 		}
@@ -167,7 +169,7 @@ func TestOnlyAnOutageExcusesAnOldCopy(t *testing.T) {
 		time.Sleep(2 * bound)
 		n.want("name:1", "A")
 		n.want("playlist:1", "a b")
-		if _, err := n.get("order:1"); !errors.Is(err, ErrTryAgain) {
+		if _, err := n.get("order:1"); !errors.Is(err, fault.ErrTryAgain) {
 			t.Errorf("a strong row past its bound: %v", err)
 		}
 		link.Restore()
@@ -178,7 +180,7 @@ func TestOnlyAnOutageExcusesAnOldCopy(t *testing.T) {
 
 		defer w.hold("LOCK TABLE users")()
 		time.Sleep(bound)
-		if _, err := n.get("name:1"); !errors.Is(err, ErrTryAgain) {
+		if _, err := n.get("name:1"); !errors.Is(err, fault.ErrTryAgain) {
 			t.Errorf("a row of a locked table past its bound: %v", err)
 		}
 	})
@@ -205,10 +207,10 @@ func TestAFeedVouchesOnlyWhileItProves(t *testing.T) {
 		follower, feed := w.node(c), &idleFeed{}
 		follower.Follow(feed)
 		n := follower
-		if !c.solo {
+		if !c.singleNode {
 			n = w.node(c)
 		}
-		testserver.Eventually(t, "the feed vouches", func() bool { return n.Explain(n.key("name:1")).Voucher == Feed })
+		testserver.Eventually(t, "the feed vouches", func() bool { return n.Explain(n.key("name:1")).Voucher == rows.Feed })
 		n.wantCached("name:1", "A")
 		n.wantCached("playlist:1", "a b")
 		w.exec("UPDATE users SET name = 'B'; UPDATE tracks SET title = 'z' WHERE id = 1")
@@ -219,7 +221,7 @@ func TestAFeedVouchesOnlyWhileItProves(t *testing.T) {
 		feed.dead.Store(true)
 		time.Sleep(2 * bound)
 		n.want("name:1", "B")
-		if voucher := n.Explain(n.key("name:1")).Voucher; voucher != Nothing {
+		if voucher := n.Explain(n.key("name:1")).Voucher; voucher != rows.Nothing {
 			t.Errorf("%s vouches", voucher)
 		}
 	})

@@ -1,6 +1,5 @@
-// Package backend reads and writes rows through the cache and the database. It
-// owns what a key means for a row: which cache entries it has, how writes
-// share a commit, and what each write must fence. It knows nothing of RESP.
+// Package backend is the store: the cache and the database as one. It owns only the
+// wiring of the packages below it, and their life. It knows nothing of RESP.
 package backend
 
 import (
@@ -9,23 +8,21 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/sync/semaphore"
-
-	"github.com/throughline/throughline/backend/batch"
+	"github.com/throughline/throughline/backend/behind"
 	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/cache/redis"
 	"github.com/throughline/throughline/backend/cache/redis/link"
+	"github.com/throughline/throughline/backend/cache/shared"
 	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/epochrow"
+	"github.com/throughline/throughline/backend/health"
 	"github.com/throughline/throughline/backend/repair"
+	"github.com/throughline/throughline/backend/rows"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -45,240 +42,163 @@ type Options struct {
 	Clock      clock.Clock
 }
 
-const defaultTimeout = 5 * time.Second
+const (
+	defaultTimeout = 5 * time.Second
+	// drainLimit is how long Close waits for queued writes.
+	drainLimit = 10 * time.Second
+)
 
-// A Store is the cache and the database as one. It is safe for concurrent use.
+// ErrSingleNode is the error of work that needs a Redis.
+var ErrSingleNode = errors.New("there is no shared cache: the mapping file names no redis")
+
+// A Store is safe for concurrent use.
 type Store struct {
-	db                    database.DB
-	cache                 *cache.Cache
-	repairs               *repair.Tables
-	tables                []*schema.Table
-	indexes               map[*schema.Index]*index
-	byID                  map[string]*schema.Table
-	groups                map[string][]*group // by their table's ID
-	relatives             map[string][]string // by table, the mapped ones that show some of its rows
-	collections           map[*schema.Collection]*collection
-	timeout               time.Duration
-	passive, writesBehind bool
-	log                   *slog.Logger
+	options Options
+	db      database.DB
+	queues  bool // its file has write: behind
 
-	commits    batch.Queue[*job]
-	enqueues   batch.Queue[*job]   // for write-behind
-	queue      *cache.Queue        // nil on a single node
-	writers    chan writer         // that are not in use
-	selects    *semaphore.Weighted // the running queries of collections
-	guessPause atomic.Int64
-	flusher    *flusher
-	cursors    *lru.Cache[uint64, place]
-	timetable  timetable
-	examiner   examiner
-	feedDue    time.Time // by when a feed should vouch
-	unknown    sync.Map  // the *unknownCommits that are not over
+	redis     *redis.Tier   // nil on a single node
+	queue     *behind.Queue // likewise
+	cache     *cache.Cache
+	rows      *rows.Reader
+	committer *write.Committer
+	writer    *write.Writer
+	follower  *rows.Follower
+	health    *health.Examiner
+	feedDue   time.Time // by when a feed should vouch
 
 	closing    context.Context
 	stop       context.CancelFunc
-	background sync.WaitGroup
-
-	queried, written, committed atomic.Uint64
+	background clock.Group
 }
 
-// Open returns a Store for the tables of s. Redis need not be up.
-func Open(db database.DB, s *schema.Schema, o Options) (*Store, error) {
-	log := cmp.Or(o.Log, slog.Default())
-	var queued []string
-	for _, t := range s.Tables {
-		if t.Write == schema.Behind {
-			queued = append(queued, t.ID())
+// Open returns a Store for the tables of bound. Redis need not be up.
+func Open(db database.DB, bound *schema.Schema, o Options) (*Store, error) {
+	o.Log = cmp.Or(o.Log, slog.Default())
+	o.Clock = cmp.Or(o.Clock, clock.System)
+	o.Timeout = cmp.Or(o.Timeout, defaultTimeout)
+	o.WriteBehind = cmp.Or(o.WriteBehind, schema.DefaultWriteBehind)
+	o.Catalog = cmp.Or(o.Catalog, catalog.New(db))
+	s := &Store{options: o, db: db, queues: bound.WritesBehind(), background: clock.Group{Clock: o.Clock}}
+	if err := s.openCache(bound); err != nil {
+		return nil, err
+	}
+	s.closing, s.stop = context.WithCancel(context.Background())
+	s.rows = rows.NewReader(bound, rows.Options{DB: db, Cache: s.cache, Clock: o.Clock, Timeout: o.Timeout, Log: o.Log})
+	s.follower = s.rows.Follower(o.Catalog)
+
+	writing := write.Options{
+		DB: db, Cache: s.cache, Rows: s.rows, Timeout: o.Timeout, Clock: o.Clock, Log: o.Log, Closing: s.closing, Background: &s.background,
+	}
+	examined := health.Options{DB: db, Repairs: o.Repairs, Closing: s.closing}
+	if s.redis == nil {
+		s.committer = write.NewCommitter(writing)
+		s.writer = write.NewWriter(s.committer, nil)
+	} else {
+		writing.Repairs = o.Repairs
+		s.committer = write.NewCommitter(writing)
+		s.queue = behind.NewQueue(s.behindOptions(), s.redis.Queue(o.WriteBehind))
+		s.writer = write.NewWriter(s.committer, s.queue)
+		examined.Redis, examined.Queues = s.redis, s.queues
+	}
+	s.health = health.New(examined)
+
+	if err := s.start(); err != nil {
+		s.shutDown()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Store) openCache(bound *schema.Schema) (err error) {
+	o := s.options
+	if o.Deployment == nil && o.Redis != "" {
+		if o.Deployment, err = link.Open(o.Redis); err != nil {
+			return fmt.Errorf("redis: %w", err)
 		}
 	}
-	c, err := cache.Open(cache.Options{
-		Redis: o.Redis, Database: db.ID(), LocalBytes: o.LocalCache, Record: &epochrow.Record{DB: db}, Queued: queued, Log: log,
-		DatabaseAway: func(ctx context.Context, was bool) bool { return database.Away(ctx, db, was) },
+	var tier shared.Tier = &shared.SingleNode{}
+	if o.Deployment != nil {
+		var queued []string
+		for _, t := range bound.Tables {
+			if rows.PolicyOf(t).Queued {
+				queued = append(queued, t.ID())
+			}
+		}
+		s.redis = redis.New(redis.Options{
+			Deployment: o.Deployment, Database: s.db.ID(), Record: &epochrow.Record{DB: s.db}, Queued: queued, Clock: o.Clock, Log: o.Log,
+		})
+		tier = s.redis
+	}
+	s.cache, err = cache.Open(cache.Options{
+		Shared: tier, LocalBytes: o.LocalCache, Clock: o.Clock, Log: o.Log,
+		DatabaseAway: func(ctx context.Context, was bool) bool { return database.Away(ctx, s.db, was) },
 	})
-	if err != nil {
-		return nil, err
+	return err
+}
+
+func (s *Store) behindOptions() behind.Options {
+	o := s.options
+	return behind.Options{
+		DB: s.db, Catalog: o.Catalog, Cache: s.cache, Rows: s.rows, Committer: s.committer, Timeout: o.Timeout, Clock: o.Clock, Log: o.Log,
 	}
-	store := &Store{
-		db: db, cache: c, tables: s.Tables, indexes: map[*schema.Index]*index{}, byID: map[string]*schema.Table{},
-		groups: map[string][]*group{}, collections: map[*schema.Collection]*collection{}, selects: semaphore.NewWeighted(maxSelects),
-		timeout: cmp.Or(o.Timeout, defaultTimeout), log: log, repairs: o.Repairs, passive: o.Passive, writesBehind: s.WritesBehind(),
+}
+
+// start begins the work in the background.
+func (s *Store) start() error {
+	o := s.options
+	if s.redis != nil && o.Repairs != nil {
+		s.background.Go(s.keepRepairing)
 	}
-	store.commits = batch.Queue[*job]{Run: grouped(store.transact), MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 8}
-	store.enqueues = batch.Queue[*job]{Run: grouped(store.enqueue), MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: 4}
-	store.queue = c.Queue(cmp.Or(o.WriteBehind, schema.DefaultWriteBehind))
-	store.writers, store.flusher = make(chan writer, store.enqueues.Lanes), newFlusher(store)
-	store.cursors, _ = lru.New[uint64, place](maxCursors) // the only error is for a size below 1
-	store.timetable.due, store.timetable.timers = map[int64]map[string]bool{}, map[int64]*time.Timer{}
-	store.closing, store.stop = context.WithCancel(context.Background())
-	for _, t := range slices.Concat(s.Tables, s.Unfollowed) {
-		store.addTable(t)
+	if o.Passive {
+		return nil
 	}
-	for _, m := range s.Mappings {
-		if m.Collection != nil {
-			store.addCollection(m)
+	if s.redis != nil {
+		s.redis.OpenRosters(s.rows.IDs())
+		if s.queues {
+			s.queue.Check()
+		}
+		if err := s.queue.Refusal(); err != nil {
+			_ = s.syncWithin(drainLimit) // what is queued already is not safe there either
+			return err
+		}
+		s.background.Go(func() { s.queue.Run(s.closing, s.queues) })
+	}
+	for _, t := range s.Tables() {
+		if t.Expiry != nil {
+			s.background.Go(func() { s.writer.KeepSwept(t) })
 		}
 	}
-	store.relatives = relativesIn(s.Mappings)
-	if !o.Passive {
-		c.OpenRosters(keysOf(store.byID))
+	if db, ok := s.db.(database.Failover); ok {
+		s.background.Go(func() { s.followFailovers(db) })
 	}
-	if err := store.startFlushing(); err != nil {
-		c.Close()
-		return nil, err
-	}
-	for _, t := range s.Tables {
-		if t.Expiry != nil && !o.Passive {
-			store.background.Go(func() { store.keepSwept(t) })
-		}
-	}
-	store.followFailovers()
-	if o.Repairs != nil && !c.Solo() {
-		store.background.Go(store.keepDrained)
-	}
-	return store, nil
+	return nil
 }
 
 // Close must follow the last call. It flushes queued writes and leaves the database open.
 func (s *Store) Close() {
-	if !s.passive && s.writesBehind && !s.syncBy(time.Now().Add(drainLimit)) {
-		s.log.Warn("stopping with queued writes; they stay in Redis for the next proxy")
+	if !s.options.Passive && s.queues && s.syncWithin(drainLimit) != nil {
+		s.options.Log.Warn("stopping with queued writes; they stay in Redis for the next proxy")
 	}
+	s.shutDown()
+}
+
+func (s *Store) shutDown() {
 	s.stop()
 	s.background.Wait()
 	s.cache.Close()
 }
 
-func (s *Store) deadline() time.Time { return time.Now().Add(s.timeout) }
-
-func keysOf[V any](m map[string]V) []string { return slices.Collect(maps.Keys(m)) }
-
-func valuesOf[V any](m map[string]V) []V { return slices.Collect(maps.Values(m)) }
-
-// Evict drops the cached copies of the keys' rows and collections, on every proxy.
-func (s *Store) Evict(keys []schema.Key) error {
-	names := map[string]bool{}
-	for _, key := range keys {
-		if isCollection(key) && key.Err == nil {
-			for _, name := range s.collections[key.Mapping.Collection].evictable(schema.Row(key.ID)) {
-				names[name] = true
-			}
-		}
+// TakeOver puts s in the place of another Store of this process, on the same
+// database and Redis, and closes that. swap must send all later calls to s, and
+// return once none runs on old.
+func (s *Store) TakeOver(old *Store, swap func()) {
+	done := s.cache.Succeed(old.cache)
+	swap()
+	old.Close()
+	done()
+	s.committer.Inherit(old.committer)
+	if old.queues && !s.queues {
+		s.background.Go(func() { s.queue.Run(s.closing, false) })
 	}
-	for _, r := range s.resolve(slices.DeleteFunc(slices.Clone(keys), isCollection), nil, s.deadline()) {
-		if r.alias != nil {
-			if r.alias.Err != nil {
-				return classify(r.alias.Err)
-			}
-			names[r.alias.Name] = true
-		}
-		if r.primary != "" {
-			names[r.index.rowName(r.primary)] = true
-		}
-	}
-	if err := s.cache.Evict(keysOf(names)); err != nil && (anyNeedsFence(keys) || !s.covered(err)) {
-		return classify(err)
-	}
-	return nil
-}
-
-// Flush drops every cached row of the named table, or of all tables for "".
-func (s *Store) Flush(table string) error {
-	names := keysOf(s.byID)
-	if table != "" {
-		t, err := s.tableNamed(table)
-		if err != nil {
-			return err
-		}
-		names = []string{t.ID()}
-	}
-	return classify(s.cache.Evict(names))
-}
-
-func (s *Store) tableNamed(name string) (*schema.Table, error) {
-	if t := s.byID[name]; t != nil {
-		return t, nil
-	}
-	var found []*schema.Table
-	for _, t := range s.tables {
-		if t.Name == name {
-			found = append(found, t)
-		}
-	}
-	switch len(found) {
-	case 0:
-		return nil, fmt.Errorf("no mapping uses a table called %q", name)
-	case 1:
-		return found[0], nil
-	}
-	return nil, fmt.Errorf("%q could be %s or %s; name one of them", name, found[0].ID(), found[1].ID())
-}
-
-// An Explanation says how a key would be read now.
-type Explanation struct {
-	SQL  string
-	Tier string // local, redis or database
-	Age  time.Duration
-	Staleness
-}
-
-// Explain loads nothing.
-func (s *Store) Explain(key schema.Key) Explanation {
-	if isCollection(key) {
-		return s.collections[key.Mapping.Collection].explain(key)
-	}
-	x := s.indexes[key.Mapping.Index]
-	tier, age := cache.Database, time.Duration(0)
-	if key.Err == nil && x.Table.Cache {
-		e := x.entry(schema.Row(key.ID))
-		tier, age = s.cache.Locate(e)
-		if primary := alias(e.Value).primary(); !x.direct && primary != "" {
-			tier, age = s.cache.Locate(x.rowEntry(primary))
-		}
-	}
-	return Explanation{SQL: s.db.LoadSQL(x.Index), Tier: tier.String(), Age: age, Staleness: stalenessOf(x.rows)}
-}
-
-// Stats are counts since the start.
-type Stats struct {
-	cache.Stats
-	Queries, Writes, Commits uint64
-}
-
-// Stats returns the current counts.
-func (s *Store) Stats() Stats {
-	return Stats{s.cache.Stats(), s.queried.Load(), s.written.Load(), s.committed.Load()}
-}
-
-// Any other error of the Store is a refusal: nothing was written, and trying
-// again will not help.
-var (
-	// ErrTryAgain marks a failure of a dependency. Nothing was written.
-	ErrTryAgain = errors.New("try again")
-	// ErrUnknown marks a write that may or may not have happened.
-	ErrUnknown = errors.New("unknown outcome")
-)
-
-// A markedError reads as its cause and is also its mark.
-type markedError struct{ cause, mark error }
-
-func (e markedError) Error() string   { return e.cause.Error() }
-func (e markedError) Unwrap() []error { return []error{e.cause, e.mark} }
-
-// classify marks the errors of the layers below.
-func classify(err error) error {
-	if err == nil || errors.Is(err, ErrUnknown) {
-		return err
-	}
-	if _, ok := errors.AsType[*database.UnknownError](err); ok || errors.Is(err, cache.ErrUnsure) {
-		return markedError{err, ErrUnknown}
-	}
-	if errors.Is(err, batch.ErrTimeout) || errors.Is(err, context.DeadlineExceeded) {
-		return markedError{fmt.Errorf("%w (limits.command_timeout)", err), ErrTryAgain}
-	}
-	for _, passing := range []error{database.ErrUnavailable, database.ErrLocked, database.ErrConflict, cache.ErrAway, cache.ErrFull, cache.ErrPinned, cache.ErrStalled} {
-		if errors.Is(err, passing) {
-			return markedError{err, ErrTryAgain}
-		}
-	}
-	return err
 }

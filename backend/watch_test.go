@@ -3,12 +3,14 @@ package backend
 import (
 	"testing"
 
+	"github.com/throughline/throughline/backend/rows"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/schema"
 )
 
-func (n *node) unchanged(watches []*Watch) (unchanged bool) {
+func (n *node) unchanged(watches []*rows.Watch) (unchanged bool) {
 	defer watches[0].Stop()
-	n.must(&Write{Keys: []schema.Key{watches[0].Key}, Apply: func(tx *Tx) (err error) {
+	n.must(&write.Request{Keys: []schema.Key{watches[0].Key}, Apply: func(tx *write.Tx) (err error) {
 		unchanged, err = tx.Unchanged(watches)
 		return err
 	}})
@@ -46,7 +48,7 @@ func TestTrackedKeyIsReportedOnceOutdated(t *testing.T) {
 	outdated := make(chan int, len(keys))
 	a.Track(keys, func(i int) { outdated <- i })
 	for want, happen := range []func(){
-		func() { _ = b.Flush("orders") },
+		func() { _ = b.EvictTable("orders") },
 		func() { b.set("name:1", "B") },
 		a.link.Cut,
 	} {

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/throughline/throughline/backend/fault"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -59,7 +61,7 @@ func TestWritesInOneCommitActInOrder(t *testing.T) {
 	key := n.key("price:1")
 	n.must(
 		n.setting("price:1", "3.5"),
-		&Write{Keys: []schema.Key{key}, Apply: func(tx *Tx) error {
+		&write.Request{Keys: []schema.Key{key}, Apply: func(tx *write.Tx) error {
 			row, err := tx.Get(key)
 			price = row.At(key.Mapping.Value.Pos).Text
 			return err
@@ -80,7 +82,7 @@ func TestBadWriteFailsAlone(t *testing.T) {
 	w := newWorld(t)
 	n := w.node(setup{})
 	// The sum is allowed, but the first step is not.
-	writes := []*Write{n.adding("visits:1", 1), n.adding("stock:1", -1), n.adding("stock:1", 2), n.setting("visits:1", "x"), n.adding("visits:1", 1)}
+	writes := []*write.Request{n.adding("visits:1", 1), n.adding("stock:1", -1), n.adding("stock:1", 2), n.setting("visits:1", "x"), n.adding("visits:1", 1)}
 	n.Write(writes)
 	for i, column := range []string{"", "stock", "", "visits", ""} {
 		if err := writes[i].Err; (err == nil) != (column == "") || err != nil && !strings.Contains(err.Error(), column) {
@@ -94,7 +96,7 @@ func TestBadWriteFailsAlone(t *testing.T) {
 		callers.Go(func() {
 			if i%10 != 0 {
 				n.must(n.adding("visits:1", 1))
-			} else if err := n.try(n.setting("stock:2", "-1")); err == nil || errors.Is(err, ErrTryAgain) {
+			} else if err := n.try(n.setting("stock:2", "-1")); err == nil || errors.Is(err, fault.ErrTryAgain) {
 				t.Errorf("a negative stock gave %v", err)
 			}
 		})
@@ -107,9 +109,9 @@ func TestFailedWriteUndoesItsOwnChanges(t *testing.T) {
 	w := newWorld(t)
 	n := w.node(setup{})
 	good, bad := n.setting("name:1", "B"), n.setting("visits:2", "x")
-	both := &Write{Keys: append(good.Keys, bad.Keys...), Apply: func(tx *Tx) error { return errors.Join(good.Apply(tx), bad.Apply(tx)) }}
+	both := &write.Request{Keys: append(good.Keys, bad.Keys...), Apply: func(tx *write.Tx) error { return errors.Join(good.Apply(tx), bad.Apply(tx)) }}
 	next := n.setting("name:2", "C")
-	if n.Write([]*Write{both, next}); both.Err == nil || next.Err != nil {
+	if n.Write([]*write.Request{both, next}); both.Err == nil || next.Err != nil {
 		t.Errorf("errors: %v and %v", both.Err, next.Err)
 	}
 	n.want("name:1", "A")
@@ -198,12 +200,12 @@ func TestSplitWritesShareOneDeadline(t *testing.T) {
 	w := newWorld(t)
 	n := w.node(setup{timeout: 300 * time.Millisecond})
 	defer w.hold("UPDATE users SET visits = 100 WHERE id = 1")()
-	writes := make([]*Write, 500)
+	writes := make([]*write.Request, 500)
 	for i := range writes {
 		writes[i] = n.adding("visits:1", 1)
 	}
 	n.Write(writes)
-	if err, tries := writes[499].Err, n.db.begun.Load(); !errors.Is(err, ErrTryAgain) || tries > 10 {
+	if err, tries := writes[499].Err, n.db.begun.Load(); !errors.Is(err, fault.ErrTryAgain) || tries > 10 {
 		t.Errorf("%v, after %d transactions", err, tries)
 	}
 }
@@ -215,7 +217,7 @@ func TestCascadeIntoAStrongTableNeedsRedis(t *testing.T) {
   - {key: "order:{id}", table: orders, value: user_id, consistency: strong}`})
 	n.link.Cut()
 	n.set("name:1", "B")
-	if err := n.try(n.deleting("name:1")); !errors.Is(err, ErrTryAgain) {
+	if err := n.try(n.deleting("name:1")); !errors.Is(err, fault.ErrTryAgain) {
 		t.Errorf("err = %v", err)
 	}
 	n.want("order:1", "1")
@@ -223,8 +225,8 @@ func TestCascadeIntoAStrongTableNeedsRedis(t *testing.T) {
 
 func TestWritesAreBoundedInBytes(t *testing.T) {
 	n := newWorld(t).node(setup{timeout: time.Minute})
-	big := n.setting("name:1", strings.Repeat("x", maxWritten/2+1))
-	err := n.try(&Write{Keys: big.Keys, Apply: func(tx *Tx) error { return errors.Join(big.Apply(tx), big.Apply(tx)) }})
+	big := n.setting("name:1", strings.Repeat("x", 128<<20+1))
+	err := n.try(&write.Request{Keys: big.Keys, Apply: func(tx *write.Tx) error { return errors.Join(big.Apply(tx), big.Apply(tx)) }})
 	if err == nil || !strings.Contains(err.Error(), "256 MiB") {
 		t.Errorf("err = %v", err)
 	}

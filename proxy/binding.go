@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/rows"
 	"github.com/throughline/throughline/proxy/command"
 	"github.com/throughline/throughline/proxy/metrics"
 	"github.com/throughline/throughline/schema"
@@ -97,14 +98,14 @@ func (s *Server) Schema() *schema.Schema { return s.binding.Load().Schema }
 func (s *Server) Reading() *metrics.Reading { return s.binding.Load().reading() }
 
 // Explain is CACHE EXPLAIN for a caller without a connection.
-func (s *Server) Explain(name []byte) (*schema.Mapping, backend.Explanation, error) {
+func (s *Server) Explain(name []byte) (*schema.Mapping, rows.Explanation, error) {
 	b := s.enterBinding()
 	defer b.inside.RUnlock()
 	switch key, _ := b.Schema.Match(name, nil); {
 	case key.Mapping == nil:
-		return nil, backend.Explanation{}, errors.New("no mapping matches this key")
+		return nil, rows.Explanation{}, errors.New("no mapping matches this key")
 	case key.Err != nil:
-		return nil, backend.Explanation{}, key.Err
+		return nil, rows.Explanation{}, key.Err
 	default:
 		return key.Mapping, b.Store.Explain(key), nil
 	}

@@ -4,7 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/clock"
+	"github.com/throughline/throughline/backend/rows"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/proxy/command"
 	"github.com/throughline/throughline/proxy/metrics"
 	"github.com/throughline/throughline/proxy/resp"
@@ -52,7 +54,7 @@ func (e *executor) trim() {
 }
 
 // directCall returns a call that replies straight into the output. It lasts until the next.
-func (e *executor) directCall(req *request, results []backend.Result) *command.Call {
+func (e *executor) directCall(req *request, results []rows.Result) *command.Call {
 	e.direct.Request = req.Request
 	e.direct.Rows = results
 	e.direct.Env = &e.Env
@@ -60,12 +62,12 @@ func (e *executor) directCall(req *request, results []backend.Result) *command.C
 }
 
 // newCall returns a call that replies into w, and runs in tx unless that is nil.
-func (e *executor) newCall(req *request, w *resp.Writer, tx *backend.Tx) *command.Call {
+func (e *executor) newCall(req *request, w *resp.Writer, tx *write.Tx) *command.Call {
 	return &command.Call{Request: req.Request, Writer: w, Env: &e.Env, User: e.direct.User, Redis: e.direct.Redis, Tx: tx}
 }
 
 // read fetches keys, which are those of the requests.
-func (e *executor) read(requests []request, keys []schema.Key) (results []backend.Result) {
+func (e *executor) read(requests []request, keys []schema.Key) (results []rows.Result) {
 	if slices.ContainsFunc(requests, isTracked) {
 		results = e.pushes.tracker().Read(e.Store, keyNames(requests), keys)
 	} else {
@@ -121,8 +123,8 @@ func (e *executor) cannotTrack(requests []request) {
 }
 
 // timed records that requests, begun at start, have their answers.
-func (e *executor) timed(kind metrics.Kind, start backend.Moment, requests []request) {
-	took := time.Duration(backend.Now() - start)
+func (e *executor) timed(kind metrics.Kind, start clock.Instant, requests []request) {
+	took := time.Duration(clock.System.Now() - start)
 	e.Counters.Time(kind, took, len(requests))
 	log := &e.Counters.Slowlog
 	if took < log.Threshold {

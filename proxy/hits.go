@@ -3,7 +3,9 @@ package proxy
 import (
 	"encoding/binary"
 
-	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/cache/local"
+	"github.com/throughline/throughline/backend/clock"
+	"github.com/throughline/throughline/backend/rows"
 	"github.com/throughline/throughline/proxy/command"
 	"github.com/throughline/throughline/proxy/metrics"
 	"github.com/throughline/throughline/proxy/resp"
@@ -18,16 +20,16 @@ const maxQuestion = 256
 type localHits struct {
 	*executor
 
-	arrived  backend.Moment // of the input at hand; 0 once anything may have waited
+	arrived  clock.Instant // of the input at hand; 0 once anything may have waited
 	streak   metrics.Streak
-	question []byte           // the name under which the reply at hand is kept; empty if it is not
-	peeked   []backend.Result // reused
+	question []byte        // the name under which the reply at hand is kept; empty if it is not
+	peeked   []rows.Result // reused
 }
 
 // now returns a moment after the arrival of the request at hand.
-func (h *localHits) now() backend.Moment {
+func (h *localHits) now() clock.Instant {
 	if h.arrived == 0 {
-		h.arrived = backend.Now()
+		h.arrived = clock.System.Now()
 	}
 	return h.arrived
 }
@@ -59,7 +61,7 @@ func (h *localHits) recall(args [][]byte, shared bool) (ok bool) {
 
 // answer answers a read that recall could not, if the local tier has all its rows.
 func (h *localHits) answer(req *request) bool {
-	var stamp backend.Stamp
+	var stamp local.Stamp
 	keep := len(h.question) > 0 && req.Command.Has(command.Repeatable)
 	if keep {
 		stamp, keep = h.Store.Stamp(req.Keys[0], h.now())
@@ -70,7 +72,7 @@ func (h *localHits) answer(req *request) bool {
 		if !ok {
 			return false
 		}
-		h.peeked = append(h.peeked, backend.Result{Row: row})
+		h.peeked = append(h.peeked, rows.Result{Row: row})
 	}
 	out := &h.transport.out
 	start := len(out.Buf)

@@ -3,7 +3,9 @@ package proxy
 import (
 	"slices"
 
-	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/clock"
+	"github.com/throughline/throughline/backend/rows"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/proxy/command"
 	"github.com/throughline/throughline/proxy/metrics"
 	"github.com/throughline/throughline/proxy/resp"
@@ -31,7 +33,7 @@ func (p *pipeline) takes(req *request) bool {
 		return true
 	}
 	first := &p.requests[0]
-	full := len(p.keys) >= maxRunKeys || p.collections >= backend.CollectionsAtOnce ||
+	full := len(p.keys) >= maxRunKeys || p.collections >= rows.CollectionsAtOnce ||
 		first.route == relaying && len(p.requests) >= p.relay.window
 	return !full && req.route == first.route && req.tracked == first.tracked
 }
@@ -71,7 +73,7 @@ func (p *pipeline) finish() {
 }
 
 func (p *pipeline) finishReads() {
-	start := backend.Now()
+	start := clock.System.Now()
 	results := p.read(p.requests, p.keys)
 	p.timed(metrics.Reads, start, p.requests)
 	for i := range p.requests {
@@ -83,7 +85,7 @@ func (p *pipeline) finishReads() {
 }
 
 func (p *pipeline) finishRelays() {
-	start := backend.Now()
+	start := clock.System.Now()
 	p.relay.send(p.requests)
 	p.timed(metrics.Passthrough, start, p.requests)
 	p.relay.answer(p.requests)
@@ -91,21 +93,21 @@ func (p *pipeline) finishRelays() {
 
 // finishWrites holds each reply back until its write is committed.
 func (p *pipeline) finishWrites() {
-	writes := make([]*backend.Write, len(p.requests))
+	writes := make([]*write.Request, len(p.requests))
 	replies := make([]resp.Writer, len(p.requests))
 	for i := range p.requests {
 		req, reply := &p.requests[i], &replies[i]
 		*reply = p.transport.heldReply()
-		writes[i] = &backend.Write{Keys: req.Keys, Blind: req.overwrites(), Apply: func(tx *backend.Tx) error {
+		writes[i] = &write.Request{Keys: req.Keys, Overwrite: req.overwrites(), Apply: func(tx *write.Tx) error {
 			reply.Truncate(0) // an earlier attempt may have been undone
 			return p.newCall(req, reply, tx).Run(req.Command.Handler)
 		}}
 	}
 	settle := p.muteWrites(p.requests)
-	start := backend.Now()
+	start := clock.System.Now()
 	p.Store.Write(writes)
 	p.timed(metrics.Writes, start, p.requests)
-	settle(!slices.ContainsFunc(writes, func(w *backend.Write) bool { return w.Err != nil }))
+	settle(!slices.ContainsFunc(writes, func(w *write.Request) bool { return w.Err != nil }))
 	for i, w := range writes {
 		if w.Err != nil {
 			replies[i].Truncate(0)

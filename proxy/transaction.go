@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/clock"
+	"github.com/throughline/throughline/backend/rows"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/proxy/command"
 	"github.com/throughline/throughline/proxy/metrics"
 	"github.com/throughline/throughline/proxy/passthrough"
@@ -49,7 +51,7 @@ func (t *transaction) run() ([]resp.Reply, error) {
 		kind = metrics.Passthrough
 	}
 	if len(t.queue) > 0 {
-		defer t.timed(kind, backend.Now(), t.queue)
+		defer t.timed(kind, clock.System.Now(), t.queue)
 	}
 	for _, side := range sides {
 		if err := side(); err != nil {
@@ -100,7 +102,7 @@ func (t *transaction) runMapped(replies []resp.Reply) error {
 		keys = append(keys, w.Key)
 	}
 	var unchanged bool
-	w := &backend.Write{Keys: keys, Apply: func(tx *backend.Tx) (err error) {
+	w := &write.Request{Keys: keys, Apply: func(tx *write.Tx) (err error) {
 		unchanged, err = tx.Unchanged(watches)
 		if err != nil || !unchanged {
 			return err // a change is no error, which would undo the eviction of an old copy
@@ -108,7 +110,7 @@ func (t *transaction) runMapped(replies []resp.Reply) error {
 		return t.runHandlers(tx, nil, replies)
 	}}
 	settle := t.muteWrites(requests)
-	t.Store.Write([]*backend.Write{w})
+	t.Store.Write([]*write.Request{w})
 	settle(w.Err == nil && unchanged && !slices.ContainsFunc(replies, resp.Reply.IsError))
 	t.cannotTrack(requests)
 	if w.Err != nil {
@@ -141,7 +143,7 @@ func (t *transaction) readMapped(requests []request, keys []schema.Key, replies 
 // runHandlers runs the queue's commands on rows, in tx or else on the given results.
 // As in Redis, a command's own error is its reply and the rest go on; a refusal
 // by the mapping or the database ends the transaction.
-func (t *transaction) runHandlers(tx *backend.Tx, results []backend.Result, replies []resp.Reply) error {
+func (t *transaction) runHandlers(tx *write.Tx, results []rows.Result, replies []resp.Reply) error {
 	size := 0
 	for i := range t.queue {
 		req := &t.queue[i]
@@ -166,7 +168,7 @@ func (t *transaction) runHandlers(tx *backend.Tx, results []backend.Result, repl
 			err = t.checkReplies(size)
 		}
 		if err == nil && tx != nil {
-			err = tx.Flush()
+			err = tx.Send()
 		}
 		if err != nil {
 			return err

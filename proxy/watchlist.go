@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/rows"
 	"github.com/throughline/throughline/proxy/command"
 	"github.com/throughline/throughline/proxy/passthrough"
 	"github.com/throughline/throughline/proxy/resp"
@@ -10,7 +11,7 @@ import (
 
 // A watchlist is the keys that a connection has given to WATCH.
 type watchlist struct {
-	mapped []*backend.Watch
+	mapped []*rows.Watch
 	plain  *passthrough.Watch // of unmapped keys
 	count  int
 	bytes  int

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/throughline/throughline/backend/clock"
 )
 
 const (
@@ -21,16 +23,17 @@ const (
 // table may be locked.
 type outage struct {
 	ctx   context.Context
+	clock clock.Clock
 	away  func(ctx context.Context, was bool) bool // nil if it never is
-	until atomic.Int64                             // an instant
+	until atomic.Int64                             // an Instant
 
 	mu      sync.Mutex
 	verdict chan struct{} // closed once there is one; nil unless probes are running
 }
 
-func (o *outage) excusedUntil() instant { return instant(o.until.Load()) }
+func (o *outage) excusedUntil() clock.Instant { return clock.Instant(o.until.Load()) }
 
-func (o *outage) ongoing() bool { return now() < o.excusedUntil() }
+func (o *outage) ongoing() bool { return o.clock.Now() < o.excusedUntil() }
 
 // confirm reports whether the database is away, and probes until it is back.
 func (o *outage) confirm() bool {
@@ -39,12 +42,13 @@ func (o *outage) confirm() bool {
 	}
 	o.mu.Lock()
 	if o.verdict == nil {
-		o.verdict = make(chan struct{})
-		go o.watch(o.verdict)
+		verdict := make(chan struct{})
+		o.verdict = verdict
+		o.clock.Go(func() { o.watch(verdict) })
 	}
 	verdict := o.verdict
 	o.mu.Unlock()
-	<-verdict
+	o.clock.Await(verdict)
 	return o.ongoing()
 }
 
@@ -53,9 +57,9 @@ func (o *outage) watch(verdict chan struct{}) {
 	defer announce()
 	if o.probeFails() { // once may be a broken connection, or a stall of this process
 		for o.probeFails() {
-			o.until.Store(int64(now() + excuseLife))
+			o.until.Store(int64(o.clock.Now() + excuseLife))
 			announce()
-			pause(o.ctx, probePause, nil)
+			o.clock.Sleep(o.ctx, probePause)
 		}
 	}
 	o.until.Store(0)

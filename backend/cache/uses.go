@@ -2,66 +2,80 @@ package cache
 
 import (
 	"cmp"
-	"hash/maphash"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/schema"
 )
 
-// Entries that are being read, or that clients hold, are reloaded before they
+// Entries that are being read, or that clients hold, are renewed before they
 // reach their bound. The times for that are in twentieths of the bound.
 const (
 	// An entry is due at this age, and takes those of joinAge along, so that a
 	// table's entries come to share their queries.
 	dueAge, joinAge = 11, 6
-	// claimLife is how long other proxies leave an entry to the one that reloads it.
+	// claimLife is how long other proxies leave an entry to the one that renews it.
 	claimLife = 5
-	// lapseAge is when the holders of an entry that was not reloaded are told.
+	// lapseAge is when the holders of an entry that was not renewed are told.
 	lapseAge = 18
 	// readMemory is how long an entry counts as being read.
 	readMemory = 30
 )
 
-// maxUses bounds the entries, of all Sources, that are reloaded for their readers.
+// maxUses bounds the entries, of all Sources, that are renewed for their readers.
 // Others are loaded when they are read.
 const maxUses = 100_000
 
-// uses are the entries of one Source that are reloaded ahead.
+// uses are the entries of one Source that are renewed ahead.
 type uses struct {
 	mu       sync.Mutex
 	byName   map[string]*use // nil unless keepFresh runs
-	lastRead instant
+	lastRead clock.Instant
 }
 
 type use struct {
 	key     schema.Row
 	size    int
-	loaded  instant // of the newest copy
-	read    instant // 0 if it is only held
+	loaded  clock.Instant // of the newest copy
+	read    clock.Instant // 0 if it is only held
 	holders map[*Watcher]holding
 }
 
 // A holding is the value that a client has, and when that was last found right.
 type holding struct {
 	print  uint64
-	loaded instant
+	loaded clock.Instant
 }
 
 func (s *Source) twentieths(n int) time.Duration { return s.bound / 20 * time.Duration(n) }
 
-// needsUses reports whether a copy with this life will have to be reloaded ahead,
-// and whether that is near enough to take note of reads.
-func (s *Source) needsUses(life time.Duration, anyAgeUntil, at instant) bool {
-	return life > s.bound && anyAgeUntil-at < s.twentieths(20-dueAge+1)
+// renewalNears reports whether copies may have to be renewed so soon that reads are worth noting.
+func (s *Source) renewalNears(anyAgeUntil, now clock.Instant) bool {
+	return anyAgeUntil-now < s.twentieths(20-dueAge+1)
+}
+
+// noteRepeats notes the reads that passed the local tier, of entries that had been read before.
+func (c *Cache) noteRepeats(entries []*Entry) {
+	now := c.clock.Now()
+	for _, e := range entries {
+		s := e.Source
+		repeat := e.Tier == Redis || 0 < e.overdueAge && e.overdueAge < 2*s.bound
+		if repeat && e.Err == nil && e.Life > s.bound && s.renewalNears(e.anyAgeUntil, now) {
+			s.noteRead(e.Name, e.Key, len(e.Value), e.Loaded)
+		}
+	}
 }
 
 // use returns an entry's use, and is called with mu held.
-func (s *Source) use(name string, key schema.Row, size int, loaded instant) *use {
+func (s *Source) use(name string, key schema.Row, size int, loaded clock.Instant) *use {
 	if s.uses.byName == nil {
 		s.uses.byName = map[string]*use{}
-		go s.keepFresh()
+		s.cache.clock.Go(s.keepFresh)
 	}
 	u := s.uses.byName[name]
 	if u == nil {
@@ -73,7 +87,7 @@ func (s *Source) use(name string, key schema.Row, size int, loaded instant) *use
 	return u
 }
 
-func (s *Source) noteRead(name string, key schema.Row, size int, loaded instant) {
+func (s *Source) noteRead(name string, key schema.Row, size int, loaded clock.Instant) {
 	s.uses.mu.Lock()
 	defer s.uses.mu.Unlock()
 	if u := s.uses.byName[name]; u == nil || u.read == 0 {
@@ -82,18 +96,18 @@ func (s *Source) noteRead(name string, key schema.Row, size int, loaded instant)
 		}
 		s.cache.useCount.Add(1)
 	}
-	s.uses.lastRead = now()
+	s.uses.lastRead = s.cache.clock.Now()
 	s.use(name, key, size, loaded).read = s.uses.lastRead
 }
 
 func (s *Source) hold(e *Entry, w *Watcher) {
 	s.uses.mu.Lock()
 	defer s.uses.mu.Unlock()
-	u := s.use(e.Name, e.Key, len(e.Value), e.loaded)
+	u := s.use(e.Name, e.Key, len(e.Value), e.Loaded)
 	if u.holders == nil {
 		u.holders = map[*Watcher]holding{}
 	}
-	u.holders[w] = holding{maphash.String(printSeed, e.Value), e.loaded}
+	u.holders[w] = holding{xxhash.Sum64String(e.Value), e.Loaded}
 }
 
 func (s *Source) release(name string, w *Watcher) {
@@ -107,11 +121,11 @@ func (s *Source) release(name string, w *Watcher) {
 	}
 }
 
-// keepFresh runs while the Source has uses. It never waits for a reload, so
+// keepFresh runs while the Source has uses. It never waits for a renewal, so
 // holders are told in time even if the table is locked.
 func (s *Source) keepFresh() {
-	reloading := make(chan struct{}, 1)
-	for pause(s.cache.closing, min(max(s.twentieths(1), time.Millisecond), time.Second), nil) {
+	var renewing atomic.Bool
+	for s.cache.clock.Sleep(s.cache.closing, min(max(s.twentieths(1), time.Millisecond), time.Second)) {
 		due, lapsed, idle := s.review()
 		for _, w := range lapsed {
 			w.Outdate()
@@ -119,19 +133,18 @@ func (s *Source) keepFresh() {
 		if idle {
 			return
 		}
-		if due && len(reloading) == 0 && !s.cache.outage.ongoing() {
-			reloading <- struct{}{}
-			go func() {
-				s.reloadUses()
-				<-reloading
-			}()
+		if due && !s.cache.outage.ongoing() && renewing.CompareAndSwap(false, true) {
+			s.cache.clock.Go(func() {
+				defer renewing.Store(false)
+				s.renewUses()
+			})
 		}
 	}
 }
 
 // review forgets the uses that have ended, and finds what the others need now.
 func (s *Source) review() (due bool, lapsed []*Watcher, idle bool) {
-	at := now()
+	at := s.cache.clock.Now()
 	// The age of a copy that was loaded at the time of the proof.
 	proofAge := at - (s.anyAgeUntil() - s.bound)
 	s.uses.mu.Lock()
@@ -166,7 +179,7 @@ func (s *Source) review() (due bool, lapsed []*Watcher, idle bool) {
 }
 
 // oldest returns when the oldest copy that is in use was loaded.
-func (u *use) oldest() instant {
+func (u *use) oldest() clock.Instant {
 	oldest := u.loaded
 	for _, h := range u.holders {
 		oldest = min(oldest, h.loaded)
@@ -174,55 +187,56 @@ func (u *use) oldest() instant {
 	return oldest
 }
 
-func (s *Source) reloadUses() {
+func (s *Source) renewUses() {
 	type candidate struct {
 		*Entry
-		size int
+		loaded clock.Instant
+		size   int
 	}
 	var old []candidate
-	at := now()
+	at := s.cache.clock.Now()
 	s.uses.mu.Lock()
 	for name, u := range s.uses.byName {
 		if loaded := u.oldest(); at-loaded >= s.twentieths(joinAge) {
-			old = append(old, candidate{&Entry{Source: s, Name: name, Key: u.key, loaded: loaded}, u.size})
+			old = append(old, candidate{s.Entry(name, u.key), loaded, u.size})
 		}
 	}
 	s.uses.mu.Unlock()
-	slices.SortFunc(old, func(a, b candidate) int { return cmp.Compare(a.loaded, b.loaded) })
+	slices.SortFunc(old, func(a, b candidate) int { return cmp.Or(cmp.Compare(a.loaded, b.loaded), cmp.Compare(a.Name, b.Name)) })
 
-	for len(old) > 0 && now()-at < s.bound && !s.cache.outage.ongoing() && s.cache.closing.Err() == nil {
+	for len(old) > 0 && s.cache.clock.Now()-at < s.bound && !s.cache.outage.ongoing() && s.cache.closing.Err() == nil {
 		var entries []*Entry
-		for size := 0; len(old) > 0 && len(entries) < s.reloadBatch && size < maxReloadBytes; old = old[1:] {
+		for size := 0; len(old) > 0 && len(entries) < s.renewBatch && size < maxRenewBytes; old = old[1:] {
 			entries = append(entries, old[0].Entry)
 			size += old[0].size
 		}
-		s.reload(entries)
-		for _, w := range s.noteReloaded(entries) {
+		s.renew(entries)
+		for _, w := range s.noteRenewed(entries) {
 			w.Outdate()
 		}
 	}
 }
 
-// noteReloaded returns the holders of values that have changed.
-func (s *Source) noteReloaded(entries []*Entry) (outdated []*Watcher) {
+// noteRenewed returns the holders of values that have changed.
+func (s *Source) noteRenewed(entries []*Entry) (outdated []*Watcher) {
 	s.uses.mu.Lock()
 	defer s.uses.mu.Unlock()
 	for _, e := range entries {
 		u := s.uses.byName[e.Name]
-		if u == nil || e.state != found || e.Err != nil {
+		if u == nil || !e.answered || e.Err != nil {
 			continue
 		}
 		u.size = len(e.Value)
-		u.loaded = max(u.loaded, e.loaded)
+		u.loaded = max(u.loaded, e.Loaded)
 		if len(u.holders) == 0 {
 			continue
 		}
-		current := maphash.String(printSeed, e.Value)
+		current := xxhash.Sum64String(e.Value)
 		for w, h := range u.holders {
 			switch {
-			case e.loaded <= h.loaded:
+			case e.Loaded <= h.loaded:
 			case h.print == current:
-				u.holders[w] = holding{current, e.loaded}
+				u.holders[w] = holding{current, e.Loaded}
 			default:
 				outdated = append(outdated, w)
 			}

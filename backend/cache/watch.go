@@ -26,10 +26,9 @@ type watchers struct {
 }
 
 // Watcher returns a Watcher that calls noticed, which must not block.
-func (c *Cache) Watcher(noticed func()) *Watcher { return &Watcher{all: c.watchers, noticed: noticed} }
-
-// CatchUp returns once the notices sent so far have been handled, unless Redis is away.
-func (c *Cache) CatchUp() { c.shared.catchUp() }
+func (c *Cache) Watcher(noticed func()) *Watcher {
+	return &Watcher{all: c.tables.watchers, noticed: noticed}
+}
 
 // Follow must be called before e is read.
 func (w *Watcher) Follow(t *Table, e *Entry) {
@@ -39,7 +38,7 @@ func (w *Watcher) Follow(t *Table, e *Entry) {
 	if w.done {
 		return
 	}
-	for _, name := range []string{t.name, e.Name} {
+	for _, name := range []string{t.shared.Name, e.Name} {
 		if all.byName[name] == nil {
 			all.byName[name] = map[*Watcher]struct{}{}
 		}
@@ -56,8 +55,8 @@ func (w *Watcher) Hold(e *Entry) {
 	if s.table == nil || s.OnlyProxies() {
 		return
 	}
-	if now() >= s.goodUntil(e.loaded, s.anyAgeUntil())-s.twentieths(20-lapseAge) {
-		w.Outdate() // no reload could be in time
+	if s.cache.clock.Now() >= s.goodUntil(e.Loaded, s.anyAgeUntil())-s.twentieths(20-lapseAge) {
+		w.Outdate() // no renewal could be in time
 		return
 	}
 	w.all.mu.Lock()
@@ -84,7 +83,8 @@ func (w *Watcher) Stop() bool {
 
 func (w *Watcher) stop() bool {
 	for _, name := range w.names {
-		if delete(w.all.byName[name], w); len(w.all.byName[name]) == 0 {
+		delete(w.all.byName[name], w)
+		if len(w.all.byName[name]) == 0 {
 			delete(w.all.byName, name)
 		}
 	}

@@ -63,7 +63,7 @@ const retryEvery = time.Second
 
 // Follow follows feed whenever no other proxy does, until ctx ends. A follower
 // that cannot deliver lets go, as another proxy may still reach Redis.
-func Follow(ctx context.Context, feed Feed, deliver func([]Event) error, log *slog.Logger) {
+func Follow(ctx context.Context, c clock.Clock, feed Feed, deliver func([]Event) error, log *slog.Logger) {
 	for reported := ""; ; {
 		following := false
 		err := feed.Follow(ctx, func(events []Event) error {
@@ -79,7 +79,7 @@ func Follow(ctx context.Context, feed Feed, deliver func([]Event) error, log *sl
 			reported = err.Error()
 			log.Warn("cannot follow the change feed; plain SQL writes are seen late", "error", err)
 		}
-		if !clock.System.Sleep(ctx, retryEvery) {
+		if !c.Sleep(ctx, retryEvery) {
 			return
 		}
 	}

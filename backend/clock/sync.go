@@ -2,7 +2,10 @@ package clock
 
 import (
 	"context"
+	"fmt"
+	"runtime/debug"
 	"sync"
+	"sync/atomic"
 )
 
 // A Signal wakes one waiter. Several raisings before that count as one.
@@ -86,3 +89,27 @@ func (s Semaphore) Acquire(ctx context.Context) error {
 
 // Release gives a place back.
 func (s Semaphore) Release() { s.free <- struct{}{} }
+
+// Parallel calls do for 0 to n-1 at once, and waits. If a call panics, so does Parallel.
+func (c Clock) Parallel(n int, do func(i int)) {
+	if n == 1 {
+		do(0)
+		return
+	}
+	all := Group{Clock: c}
+	var panicked atomic.Pointer[string]
+	for i := range n {
+		all.Go(func() {
+			defer func() {
+				if cause := recover(); cause != nil {
+					panicked.Store(new(fmt.Sprintf("%v\n%s", cause, debug.Stack())))
+				}
+			}()
+			do(i)
+		})
+	}
+	all.Wait()
+	if cause := panicked.Load(); cause != nil {
+		panic(*cause)
+	}
+}

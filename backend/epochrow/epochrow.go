@@ -1,5 +1,5 @@
 // Package epochrow stores the epoch record: one row, in which the proxies agree on
-// the Redis that is in use. What it says is up to package cache.
+// the Redis that is in use. What it says is up to package epoch.
 package epochrow
 
 import (
@@ -8,7 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 
-	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/cache/epoch"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
 )
@@ -20,18 +20,18 @@ func Table(db database.DB) install.Table {
 	return install.Table{DB: db, Name: name, Version: 1, Columns: "id integer PRIMARY KEY, mark {name} NOT NULL, state {text} NOT NULL"}
 }
 
-// A Record implements cache.Record on the Table, which may come and go. It is for one goroutine.
+// A Record implements epoch.Record on the Table, which may come and go. It is for one goroutine.
 type Record struct {
 	DB        database.DB
 	installed bool
 }
 
-// Read implements cache.Record.
+// Read implements epoch.Record.
 func (r *Record) Read(ctx context.Context) (mark, text string, err error) {
 	if !r.installed { // the catalog answers without an error in the server's log
 		found, err := Table(r.DB).Describe(ctx)
 		if found == nil {
-			return "", "", cmp.Or(err, cache.ErrNoRecord)
+			return "", "", cmp.Or(err, epoch.ErrNoRecord)
 		}
 	}
 	rows, err := r.DB.Query(ctx, "SELECT mark, state FROM "+name+" WHERE id = 1")
@@ -43,12 +43,12 @@ func (r *Record) Read(ctx context.Context) (mark, text string, err error) {
 	return rows[0].At(0).Text, rows[0].At(1).Text, nil
 }
 
-// Unreachable implements cache.Record.
+// Unreachable implements epoch.Record.
 func (*Record) Unreachable(err error) bool {
 	return errors.Is(err, database.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded)
 }
 
-// Replace implements cache.Record. Marks are random, so that none comes back
+// Replace implements epoch.Record. Marks are random, so that none comes back
 // after a database failover has lost a change.
 func (r *Record) Replace(ctx context.Context, mark, text string) error {
 	statement, args := "UPDATE "+name+" SET mark = ?, state = ? WHERE id = 1 AND mark = ?", []string{rand.Text(), text, mark}

@@ -61,6 +61,7 @@ func WithoutRace(t testing.TB, cmd *exec.Cmd) *exec.Cmd {
 // THROUGHLINE_* variables of whoever runs the tests.
 func Command(t testing.TB, args ...string) *exec.Cmd {
 	t.Helper()
+	testserver.Long(t)
 	if binary == "" {
 		t.Fatal("the harness needs a TestMain that calls harness.Main")
 	}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/audit"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/schema"
 )
@@ -41,7 +42,7 @@ func (c *auditCmd) Run(ctx context.Context) error {
 	return nil
 }
 
-func (c *auditCmd) audit(ctx context.Context) (report backend.AuditReport, err error) {
+func (c *auditCmd) audit(ctx context.Context) (report audit.Report, err error) {
 	config, err := c.load()
 	if err != nil {
 		return report, err
@@ -57,10 +58,10 @@ func (c *auditCmd) audit(ctx context.Context) (report backend.AuditReport, err e
 		progressbar.OptionSetVisibility(term.IsTerminal(int(os.Stderr.Fd()))), progressbar.OptionClearOnFinish())
 	defer func() { _ = bar.Clear() }()
 	err = withStore(ctx, config, func(_ database.DB, store *backend.Store) (err error) {
-		report, err = store.Audit(ctx, backend.Audit{
+		report, err = store.Audit(ctx, audit.Options{
 			Rate: config.Audit.Rate, Repair: c.Repair,
 			Progress: func(share float64) error { return bar.Set(int(share * steps)) },
-			Found: func(f backend.Finding) {
+			Found: func(f audit.Finding) {
 				_ = bar.Clear()
 				fmt.Printf("%q %s: %s\n", f.Table, f.Key, f.Problem)
 			},

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/throughline/throughline/backend"
-	"github.com/throughline/throughline/backend/behind"
-	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/behind/format"
+	"github.com/throughline/throughline/backend/cache/shared"
 	"github.com/throughline/throughline/backend/changes/broker"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
@@ -48,7 +48,7 @@ type letterWork struct {
 
 var letterKinds = map[string]letterKind{
 	repair.Invalidation: {describeInvalidation, retryInvalidation},
-	behind.LetterKind:   {describeWrite, retryWrite},
+	format.LetterKind:   {describeWrite, retryWrite},
 	broker.LetterKind:   {broker.Describe, retryMessage},
 }
 
@@ -61,7 +61,7 @@ func retryMessage(ctx context.Context, work letterWork, _ int64, payload string)
 }
 
 func describeWrite(payload string) (string, error) {
-	records, err := behind.Decode(payload)
+	records, err := format.Decode(payload)
 	if err != nil {
 		return "", err
 	}
@@ -76,7 +76,7 @@ func describeInvalidation(payload string) (string, error) {
 	names, err := repair.Names(payload)
 	tables := make([]string, len(names))
 	for i, name := range names {
-		tables[i] = cache.TableOf(name)
+		tables[i] = shared.TableOf(name)
 	}
 	slices.Sort(tables)
 	return fmt.Sprintf("tables %q, entries: %d", slices.Compact(tables), len(names)), err
@@ -87,7 +87,7 @@ func retryInvalidation(_ context.Context, work letterWork, _ int64, payload stri
 	if err != nil {
 		return err
 	}
-	return work.store.Invalidate(names)
+	return work.store.Repair(names)
 }
 
 type deadLettersCmd struct {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/throughline/throughline/backend/behind"
+	"github.com/throughline/throughline/backend/behind/format"
 	"github.com/throughline/throughline/backend/epochrow"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/backend/repair"
@@ -30,7 +30,7 @@ type need struct {
 func (w *wiring) needs(bound *schema.Schema) []need {
 	needs := w.feedNeeds()
 	if bound.WritesBehind() {
-		queue := install.Parts{behind.Applied(w.db), repair.Part(w.db)}
+		queue := install.Parts{format.Applied(w.db), repair.Part(w.db)}
 		needs = append(needs, need{try: queue.Check, subject: "write: behind", refusal: "write: behind cannot work:\n%w"})
 	}
 	if w.config.Broker.URL != "" {

@@ -49,7 +49,7 @@ func openStore(ctx context.Context, config *schema.Config, db database.DB, bound
 	switch moving, ok := db.(database.Failover); {
 	case config.Changes == schema.ChangesOff:
 	case ok:
-		store.FollowPrimary(moving, func(url string) changes.Feed { return openFeed(url) })
+		store.Follow(changes.Moving(moving, func(url string) changes.Feed { return openFeed(url) }))
 	default:
 		store.Follow(feed)
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/throughline/throughline/backend/behind"
+	"github.com/throughline/throughline/backend/behind/format"
 	"github.com/throughline/throughline/backend/catalog"
 	"github.com/throughline/throughline/backend/changes"
 	"github.com/throughline/throughline/backend/changes/broker"
@@ -76,7 +76,7 @@ func cacheName(redis string) string {
 
 // parts returns what every installation has, and the feeds of these kinds.
 func (w *wiring) parts(kinds ...schema.Changes) install.Parts {
-	parts := install.Parts{repair.Part(w.db), behind.Applied(w.db), epochrow.Table(w.db)}
+	parts := install.Parts{repair.Part(w.db), format.Applied(w.db), epochrow.Table(w.db)}
 	for _, kind := range kinds {
 		if f := w.feed(kind, w.config.Database); f != nil {
 			parts = append(parts, f)
@@ -92,7 +92,7 @@ func (w *wiring) parts(kinds ...schema.Changes) install.Parts {
 func (w *wiring) helperTables(bound *schema.Schema) install.Parts {
 	tables := repair.Part(w.db)
 	if bound.WritesBehind() {
-		tables = append(tables, behind.Applied(w.db))
+		tables = append(tables, format.Applied(w.db))
 	}
 	if w.config.Redis != "" {
 		tables = append(tables, epochrow.Table(w.db))

@@ -25,6 +25,7 @@ type Cluster struct {
 // over when it has been silent for 2 s. args go to every node.
 func StartCluster(t testing.TB, replicas int, args ...string) *Cluster {
 	t.Helper()
+	Long(t)
 	c := &Cluster{t: t, ids: map[*Redis]string{}}
 	var addrs []string
 	for i := range shards * (1 + replicas) {

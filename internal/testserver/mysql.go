@@ -30,6 +30,7 @@ type MySQL struct {
 // own ("--binlog-format=MIXED") and override the defaults.
 func StartMySQL(t testing.TB, args ...string) *MySQL {
 	t.Helper()
+	Long(t)
 	m := &MySQL{}
 	m.own(t)
 	check(t, m.create(args))
@@ -41,6 +42,7 @@ var sharedMySQL MySQL
 // SharedMySQL is like SharedPostgres.
 func SharedMySQL(t testing.TB) *MySQL {
 	t.Helper()
+	Long(t)
 	sharedMySQL.share(t, sharedMySQL.create)
 	return &sharedMySQL
 }

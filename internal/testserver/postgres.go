@@ -35,6 +35,7 @@ var postgresDefaults = []string{
 // fsync is off unless one of them sets it.
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
+	Long(t)
 	p := &Postgres{}
 	p.own(t)
 	check(t, p.create(settings))
@@ -47,6 +48,7 @@ var sharedPostgres Postgres
 // use. Tests keep apart through NewDatabase, and must not Kill it.
 func SharedPostgres(t testing.TB) *Postgres {
 	t.Helper()
+	Long(t)
 	sharedPostgres.share(t, sharedPostgres.create)
 	return &sharedPostgres
 }

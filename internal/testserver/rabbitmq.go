@@ -25,6 +25,7 @@ type RabbitMQ struct {
 // StartRabbitMQ starts a server, and an Erlang port mapper of its own.
 func StartRabbitMQ(t testing.TB) *RabbitMQ {
 	t.Helper()
+	Long(t)
 	r := &RabbitMQ{Addr: loopback(FreePort(t)), TLSAddr: loopback(FreePort(t)), Certificate: NewCertificate(t), t: t, dir: t.TempDir()}
 	mapperPort := FreePort(t)
 	mapper, err := StartProcess(exec.Command(Program(t, "epmd"), "-address", "127.0.0.1", "-port", strconv.Itoa(mapperPort)), syscall.SIGKILL)

@@ -33,6 +33,7 @@ type Redis struct {
 // redis-server's own ("--appendonly", "yes"), say so.
 func StartRedis(t testing.TB, args ...string) *Redis {
 	t.Helper()
+	Long(t)
 	return startRedis(t, nil, args)
 }
 

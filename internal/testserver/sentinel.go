@@ -28,6 +28,7 @@ type Sentinels struct {
 // when the master has been silent for 2 s. args go to the data servers.
 func StartSentinels(t testing.TB, args ...string) *Sentinels {
 	t.Helper()
+	Long(t)
 	master, replica := startMember(t, args), startMember(t, args)
 	s := &Sentinels{Name: "main", Servers: []*Redis{master, replica}, t: t}
 	replica.do("REPLICAOF", "127.0.0.1", master.port)

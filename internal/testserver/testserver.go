@@ -21,6 +21,14 @@ const patience = 30 * time.Second
 // that a server which is down finds its port free when it comes back.
 const firstPort, portCount = 15000, 15000
 
+// Long leaves a test that runs a server or another program out of -short.
+func Long(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it runs another program")
+	}
+}
+
 // FreePort returns a loopback TCP port that no other caller gets, in this test
 // binary or another, until the test ends.
 func FreePort(t testing.TB) int {
@@ -84,6 +92,7 @@ func poll(cond func() bool) bool {
 // Program returns the path of a program that the test cannot do without.
 func Program(t testing.TB, name string) string {
 	t.Helper()
+	Long(t)
 	path, err := exec.LookPath(name)
 	if err != nil {
 		t.Fatalf("%v; scripts/test installs what the tests need", err)

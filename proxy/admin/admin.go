@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/rows"
 	"github.com/throughline/throughline/proxy/metrics"
 	"github.com/throughline/throughline/schema"
 )
@@ -28,7 +28,7 @@ const (
 type Proxy interface {
 	Reading() *metrics.Reading
 	Authenticate(name, password string) *schema.User
-	Explain(key []byte) (*schema.Mapping, backend.Explanation, error)
+	Explain(key []byte) (*schema.Mapping, rows.Explanation, error)
 }
 
 // A Server is safe for concurrent use.

@@ -9,7 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/health"
+	"github.com/throughline/throughline/backend/rows"
 	"github.com/throughline/throughline/proxy/access"
 	"github.com/throughline/throughline/proxy/metrics"
 )
@@ -31,13 +32,13 @@ const listedMappings = 20
 
 // A status is what the page draws. Its maps go by a figure's label, or by "".
 type status struct {
-	Figures  map[string]map[string]float64  `json:"figures"`
-	Latency  map[string][]uint64            `json:"latency"`
-	Bounds   []float64                      `json:"bounds"` // of Latency's buckets, in seconds
-	Mappings []metrics.MappingStats         `json:"mappings"`
-	Others   metrics.MappingStats           `json:"others"` // the sum of those left out
-	Problems map[string]string              `json:"problems"`
-	Tables   map[backend.Voucher]*tableList `json:"tables"`
+	Figures  map[string]map[string]float64 `json:"figures"`
+	Latency  map[string][]uint64           `json:"latency"`
+	Bounds   []float64                     `json:"bounds"` // of Latency's buckets, in seconds
+	Mappings []metrics.MappingStats        `json:"mappings"`
+	Others   metrics.MappingStats          `json:"others"` // the sum of those left out
+	Problems map[string]string             `json:"problems"`
+	Tables   map[rows.Voucher]*tableList   `json:"tables"`
 }
 
 // listedTables is how many of a tableList the page names.
@@ -50,8 +51,8 @@ type tableList struct {
 	Bound float64  `json:"bound_seconds"` // the greatest
 }
 
-func byVoucher(tables []backend.TableStaleness) map[backend.Voucher]*tableList {
-	lists := map[backend.Voucher]*tableList{}
+func byVoucher(tables []rows.TableStaleness) map[rows.Voucher]*tableList {
+	lists := map[rows.Voucher]*tableList{}
 	for _, t := range tables {
 		list := cmp.Or(lists[t.Voucher], &tableList{})
 		lists[t.Voucher] = list
@@ -85,7 +86,7 @@ func serveStatus(w http.ResponseWriter, v visit) {
 	serveJSON(w, s)
 }
 
-func problemsOf(h backend.Health) map[string]string {
+func problemsOf(h health.Report) map[string]string {
 	problems := map[string]string{}
 	add := func(name string, err error) {
 		if err != nil {
@@ -124,8 +125,8 @@ type explanation struct {
 	Tier    string  `json:"tier"`
 	Age     float64 `json:"age_seconds"`
 
-	Voucher backend.Voucher `json:"vouched_by"`
-	Bound   float64         `json:"max_staleness_seconds"`
+	Voucher rows.Voucher `json:"vouched_by"`
+	Bound   float64      `json:"max_staleness_seconds"`
 }
 
 func serveExplanation(w http.ResponseWriter, v visit) {

@@ -10,7 +10,7 @@ func cacheFlush(c *Call) error {
 	if len(c.Args) == 3 {
 		table = string(c.Args[2])
 	}
-	return c.Done(c.Store.Flush(table))
+	return c.Done(c.Store.EvictTable(table))
 }
 
 func cacheSync(c *Call) error { return c.Done(c.Store.Sync()) }

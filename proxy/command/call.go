@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/rows"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/proxy/metrics"
 	"github.com/throughline/throughline/proxy/resp"
 	"github.com/throughline/throughline/schema"
@@ -58,8 +60,8 @@ type Call struct {
 	User  User
 	Redis Redis // nil without pass-through
 
-	Tx   *backend.Tx      // set in a transaction
-	Rows []backend.Result // otherwise a read's rows, one for each key
+	Tx   *write.Tx     // set in a transaction
+	Rows []rows.Result // otherwise a read's rows, one for each key
 
 	holdsBuilding bool
 

@@ -7,7 +7,7 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/fault"
 	"github.com/throughline/throughline/proxy/metrics"
 	"github.com/throughline/throughline/proxy/resp"
 	"github.com/throughline/throughline/schema"
@@ -46,9 +46,9 @@ func WriteError(w *resp.Writer, counters *metrics.Counters, err error) {
 // ErrorText turns err into a reply. Its code tells whether anything was written.
 func ErrorText(err error) string {
 	code := "ERR "
-	if errors.Is(err, backend.ErrUnknown) {
+	if errors.Is(err, fault.ErrUnknown) {
 		code = "UNKNOWN "
-	} else if errors.Is(err, backend.ErrTryAgain) {
+	} else if errors.Is(err, fault.ErrTryAgain) {
 		code = "TRYAGAIN "
 	} else if reply, ok := errors.AsType[resp.Error](err); ok {
 		code, err = "", reply

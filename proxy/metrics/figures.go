@@ -4,8 +4,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/throughline/throughline/backend"
-	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/audit"
+	"github.com/throughline/throughline/backend/cache/shared"
+	"github.com/throughline/throughline/backend/database/replicas"
+	"github.com/throughline/throughline/backend/health"
+	"github.com/throughline/throughline/backend/rows"
 )
 
 // A Figure is something that the server measures. INFO, the metrics and the
@@ -53,7 +56,7 @@ func figure[N numeric](name, help string, value func(*Reading) N) Figure {
 // A facet is a part of the store's Health, of which there may be none or several.
 type facet[T any] struct {
 	label string // empty if there is at most one
-	all   func(h backend.Health, add func(label string, part *T))
+	all   func(h health.Report, add func(label string, part *T))
 }
 
 func figureOf[T any, N numeric](of facet[T], name, help string, value func(*T) N) Figure {
@@ -72,19 +75,19 @@ func figureOf[T any, N numeric](of facet[T], name, help string, value func(*T) N
 	return f
 }
 
-func only[T any](part func(backend.Health) *T) facet[T] {
-	return facet[T]{all: func(h backend.Health, add func(string, *T)) { add("", part(h)) }}
+func only[T any](part func(health.Report) *T) facet[T] {
+	return facet[T]{all: func(h health.Report, add func(string, *T)) { add("", part(h)) }}
 }
 
-func answered(c *backend.Contact) *backend.Contact {
+func answered(c *health.Contact) *health.Contact {
 	if c == nil || c.Problem != nil {
 		return nil
 	}
 	return c
 }
 
-func feedsWhere(keep func(backend.FeedHealth) bool) facet[backend.FeedHealth] {
-	return facet[backend.FeedHealth]{"feed", func(h backend.Health, add func(string, *backend.FeedHealth)) {
+func feedsWhere(keep func(health.Feed) bool) facet[health.Feed] {
+	return facet[health.Feed]{"feed", func(h health.Report, add func(string, *health.Feed)) {
 		for _, f := range h.Feeds {
 			if keep(f) {
 				add(f.Name, &f)
@@ -94,26 +97,26 @@ func feedsWhere(keep func(backend.FeedHealth) bool) facet[backend.FeedHealth] {
 }
 
 var (
-	ofDatabase     = only(func(h backend.Health) *backend.Contact { return h.Database })
-	ofDatabaseTrip = only(func(h backend.Health) *backend.Contact { return answered(h.Database) })
-	ofRedisTrip    = only(func(h backend.Health) *backend.Contact { return answered(h.RedisContact) })
-	ofLetters      = only(func(h backend.Health) *int { return h.DeadLetters })
-	ofAudit        = only(func(h backend.Health) *backend.LastAudit { return h.Audit })
-	ofFeeds        = feedsWhere(func(backend.FeedHealth) bool { return true })
-	ofLags         = feedsWhere(func(f backend.FeedHealth) bool { return f.Measured })
+	ofDatabase     = only(func(h health.Report) *health.Contact { return h.Database })
+	ofDatabaseTrip = only(func(h health.Report) *health.Contact { return answered(h.Database) })
+	ofRedisTrip    = only(func(h health.Report) *health.Contact { return answered(h.RedisContact) })
+	ofLetters      = only(func(h health.Report) *int { return h.DeadLetters })
+	ofAudit        = only(func(h health.Report) *audit.Last { return h.Audit })
+	ofFeeds        = feedsWhere(func(health.Feed) bool { return true })
+	ofLags         = feedsWhere(func(f health.Feed) bool { return f.Measured })
 
-	ofRedis = only(func(h backend.Health) *cache.Status {
-		if h.Redis == cache.None {
+	ofRedis = only(func(h health.Report) *shared.Status {
+		if h.Redis == shared.None {
 			return nil
 		}
 		return &h.Redis
 	})
-	ofQueues = facet[backend.Backlog]{"queue", func(h backend.Health, add func(string, *backend.Backlog)) {
+	ofQueues = facet[health.Backlog]{"queue", func(h health.Report, add func(string, *health.Backlog)) {
 		add("memory_repairs", h.MemoryRepairs)
 		add("durable_repairs", h.DurableRepairs)
 		add("write_behind", h.WriteBehind)
 	}}
-	ofServers = facet[backend.ServerHealth]{"address", func(h backend.Health, add func(string, *backend.ServerHealth)) {
+	ofServers = facet[replicas.Stats]{"address", func(h health.Report, add func(string, *replicas.Stats)) {
 		for _, s := range h.Servers {
 			add(s.Address, &s)
 		}
@@ -161,12 +164,12 @@ var Figures = slices.Concat(ServerFigures, []Figure{
 		},
 	},
 	perTable("table_vouched", "1 while a feed vouches for the table, so that its rows live for ttl.",
-		func(t backend.TableStaleness) int { return oneIf(t.Voucher == backend.Feed) }),
+		func(t rows.TableStaleness) int { return oneIf(t.Voucher == rows.Feed) }),
 	perTable("table_max_staleness_seconds", "The table's bound on changes made past the proxies.",
-		func(t backend.TableStaleness) float64 { return t.Bound.Seconds() }),
+		func(t rows.TableStaleness) float64 { return t.Bound.Seconds() }),
 })
 
-func perTable[N numeric](name, help string, value func(backend.TableStaleness) N) Figure {
+func perTable[N numeric](name, help string, value func(rows.TableStaleness) N) Figure {
 	return Figure{Name: name, Help: help, Labels: []string{"table"}, Read: func(r *Reading) (samples []Sample) {
 		for _, t := range r.Tables() {
 			samples = append(samples, sampleOf(value(t), t.Table))
@@ -203,38 +206,38 @@ var ServerFigures = []Figure{
 	figure("local_hits_total", "Cache entries found in this process.", func(r *Reading) uint64 { return r.stats().LocalHits }),
 	figure("redis_hits_total", "Cache entries found in Redis.", func(r *Reading) uint64 { return r.stats().RedisHits }),
 	figure("misses_total", "Cache entries found in neither.", func(r *Reading) uint64 { return r.stats().Misses }),
-	figure("entries_renewed_total", "Cache entries loaded again with no reader waiting.", func(r *Reading) uint64 { return r.stats().Reloads }),
+	figure("entries_renewed_total", "Cache entries loaded again with no reader waiting.", func(r *Reading) uint64 { return r.stats().Renewals }),
 
 	figure("database_queries_total", "Queries that loaded rows.", func(r *Reading) uint64 { return r.stats().Queries }).inInfo("Throughline", "queries"),
 	figure("database_writes_total", "Writes committed or queued.", func(r *Reading) uint64 { return r.stats().Writes }).inInfo("Throughline", "writes"),
 	figure("database_commits_total", "Commits, which writes share.", func(r *Reading) uint64 { return r.stats().Commits }).inInfo("Throughline", "commits"),
-	figureOf(ofDatabase, "database_up", "1 if the primary answers a query within 2 s.", func(c *backend.Contact) int { return oneIf(c.Problem == nil) }),
+	figureOf(ofDatabase, "database_up", "1 if the primary answers a query within 2 s.", func(c *health.Contact) int { return oneIf(c.Problem == nil) }),
 	figureOf(ofDatabaseTrip, "database_round_trip_seconds", "How long that query took.", roundTrip),
 	figure("database_connections_in_use", "Busy connections to the primary.", func(r *Reading) int { return r.Health().Pool.InUse }),
 	figure("database_connections_idle", "Idle connections to the primary.", func(r *Reading) int { return r.Health().Pool.Idle }),
 	figure("database_connections_limit", "The most that the pools open.", func(r *Reading) int { return r.Health().Pool.Limit }),
 	figure("database_wait_seconds_total", "Time spent waiting for a free connection.", func(r *Reading) float64 { return r.Health().Pool.Waited.Seconds() }),
-	figureOf(ofServers, "replica_usable", "1 if the server is the primary, or a replica that loads may go to.", func(s *backend.ServerHealth) int { return oneIf(s.Problem == nil) }),
-	figureOf(ofServers, "replica_is_primary", "1 for the primary.", func(s *backend.ServerHealth) int { return oneIf(s.Primary) }),
-	figureOf(ofServers, "replica_loads_total", "Loads that the server answered.", func(s *backend.ServerHealth) uint64 { return s.Loads }),
+	figureOf(ofServers, "replica_usable", "1 if the server is the primary, or a replica that loads may go to.", func(s *replicas.Stats) int { return oneIf(s.Problem == nil) }),
+	figureOf(ofServers, "replica_is_primary", "1 for the primary.", func(s *replicas.Stats) int { return oneIf(s.Primary) }),
+	figureOf(ofServers, "replica_loads_total", "Loads that the server answered.", func(s *replicas.Stats) uint64 { return s.Loads }),
 
-	figureOf(ofRedis, "redis_up", "1 if every shard of Redis is connected.", func(s *cache.Status) int { return oneIf(*s != cache.Down) }),
-	figureOf(ofRedis, "redis_paused", "1 while the epoch record keeps a shard from being used.", func(s *cache.Status) int { return oneIf(*s == cache.Paused) }),
+	figureOf(ofRedis, "redis_up", "1 if every shard of Redis is connected.", func(s *shared.Status) int { return oneIf(*s != shared.Down) }),
+	figureOf(ofRedis, "redis_paused", "1 while the epoch record keeps a shard from being used.", func(s *shared.Status) int { return oneIf(*s == shared.Paused) }),
 	figureOf(ofRedisTrip, "redis_round_trip_seconds", "How long a GET on the first shard took.", roundTrip),
 
-	figureOf(ofFeeds, "feed_following", "1 if this proxy follows the feed.", func(f *backend.FeedHealth) int { return oneIf(f.Following) }),
-	figureOf(ofLags, "feed_lag_seconds", "Time from a commit to its invalidation.", func(f *backend.FeedHealth) float64 { return f.Lag.Seconds() }),
-	figureOf(ofFeeds, "feed_events_total", "Events that this proxy delivered.", func(f *backend.FeedHealth) uint64 { return f.Events }),
-	figureOf(ofFeeds, "feed_failures_total", "Times that this proxy lost the feed or could not take it up.", func(f *backend.FeedHealth) uint64 { return f.Failures }),
+	figureOf(ofFeeds, "feed_following", "1 if this proxy follows the feed.", func(f *health.Feed) int { return oneIf(f.Following) }),
+	figureOf(ofLags, "feed_lag_seconds", "Time from a commit to its invalidation.", func(f *health.Feed) float64 { return f.Lag.Seconds() }),
+	figureOf(ofFeeds, "feed_events_total", "Events that this proxy delivered.", func(f *health.Feed) uint64 { return f.Events }),
+	figureOf(ofFeeds, "feed_failures_total", "Times that this proxy lost the feed or could not take it up.", func(f *health.Feed) uint64 { return f.Failures }),
 
-	figureOf(ofQueues, "queue_depth", "Items that wait.", func(b *backend.Backlog) int { return b.Length }),
-	figureOf(ofQueues, "queue_age_seconds", "How long the oldest item has waited.", func(b *backend.Backlog) float64 { return b.Age.Seconds() }),
+	figureOf(ofQueues, "queue_depth", "Items that wait.", func(b *health.Backlog) int { return b.Length }),
+	figureOf(ofQueues, "queue_age_seconds", "How long the oldest item has waited.", func(b *health.Backlog) float64 { return b.Age.Seconds() }),
 	figureOf(ofLetters, "dead_letters", "Dead letters in the database.", func(n *int) int { return *n }),
 
-	figureOf(ofAudit, "audit_timestamp_seconds", "When the last audit ended, in Unix time.", func(a *backend.LastAudit) int64 { return a.Ended.Unix() }),
-	figureOf(ofAudit, "audit_checked", "Entries that the last audit compared.", func(a *backend.LastAudit) int { return a.Checked }),
-	figureOf(ofAudit, "audit_wrong", "Those that were wrong.", func(a *backend.LastAudit) int { return a.Wrong }),
-	figureOf(ofAudit, "audit_repaired", "Those that it evicted.", func(a *backend.LastAudit) int { return a.Repaired }),
+	figureOf(ofAudit, "audit_timestamp_seconds", "When the last audit ended, in Unix time.", func(a *audit.Last) int64 { return a.Ended.Unix() }),
+	figureOf(ofAudit, "audit_checked", "Entries that the last audit compared.", func(a *audit.Last) int { return a.Checked }),
+	figureOf(ofAudit, "audit_wrong", "Those that were wrong.", func(a *audit.Last) int { return a.Wrong }),
+	figureOf(ofAudit, "audit_repaired", "Those that it evicted.", func(a *audit.Last) int { return a.Repaired }),
 }
 
-func roundTrip(c *backend.Contact) float64 { return c.RoundTrip.Seconds() }
+func roundTrip(c *health.Contact) float64 { return c.RoundTrip.Seconds() }

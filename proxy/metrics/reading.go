@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/health"
+	"github.com/throughline/throughline/backend/rows"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -22,9 +24,9 @@ type Source struct {
 // A Reading is one look at a server. It gathers each part when that is first needed.
 type Reading struct {
 	Source
-	Health   func() backend.Health
+	Health   func() health.Report
 	Mappings func() []MappingStats
-	Tables   func() []backend.TableStaleness
+	Tables   func() []rows.TableStaleness
 
 	stats func() backend.Stats
 }

@@ -4,7 +4,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/clock"
+	"github.com/throughline/throughline/backend/rows"
 	"github.com/throughline/throughline/schema"
 )
 
@@ -19,12 +21,12 @@ type MappingStats struct {
 type Tallies []tally
 
 type tally struct {
-	read    [backend.Local + 1]atomic.Uint64
+	read    [cache.Local + 1]atomic.Uint64
 	written atomic.Uint64
 }
 
 // CountRead counts the keys that were read without an error.
-func (t Tallies) CountRead(keys []schema.Key, results []backend.Result) {
+func (t Tallies) CountRead(keys []schema.Key, results []rows.Result) {
 	for i, result := range results {
 		if result.Err == nil {
 			t[keys[i].Mapping.Number].read[result.Tier].Add(1)
@@ -44,9 +46,9 @@ func (t Tallies) stats(s *schema.Schema) []MappingStats {
 	for i, m := range s.Mappings {
 		stats[i] = MappingStats{
 			Pattern:  m.Pattern,
-			Local:    t[i].read[backend.Local].Load(),
-			Redis:    t[i].read[backend.Redis].Load(),
-			Database: t[i].read[backend.Database].Load(),
+			Local:    t[i].read[cache.Local].Load(),
+			Redis:    t[i].read[cache.Redis].Load(),
+			Database: t[i].read[cache.Database].Load(),
 			Written:  t[i].written.Load(),
 		}
 	}
@@ -56,7 +58,7 @@ func (t Tallies) stats(s *schema.Schema) []MappingStats {
 // A Streak is one connection's local hits that are not counted yet, which spares
 // each the cost of the clock and of memory that other connections write too.
 type Streak struct {
-	since          backend.Moment
+	since          clock.Instant
 	commands, keys int
 	mapping        int // of the keys
 }
@@ -71,7 +73,7 @@ func (s *Streak) AddKey(t Tallies, mapping int) {
 }
 
 // AddCommand notes a command whose keys have been added.
-func (s *Streak) AddCommand(arrived backend.Moment) {
+func (s *Streak) AddCommand(arrived clock.Instant) {
 	s.since = arrived
 	s.commands++
 }
@@ -80,14 +82,14 @@ func (s *Streak) AddCommand(arrived backend.Moment) {
 func (s *Streak) End(c *Counters, t Tallies) {
 	if s.commands > 0 {
 		s.countKeys(t)
-		c.Time(Reads, time.Duration(backend.Now()-s.since), s.commands)
+		c.Time(Reads, time.Duration(clock.System.Now()-s.since), s.commands)
 		s.commands = 0
 	}
 }
 
 func (s *Streak) countKeys(t Tallies) {
 	if s.keys > 0 {
-		t[s.mapping].read[backend.Local].Add(uint64(s.keys))
+		t[s.mapping].read[cache.Local].Add(uint64(s.keys))
 		s.keys = 0
 	}
 }

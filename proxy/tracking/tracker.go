@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/rows"
 	"github.com/throughline/throughline/proxy/access"
 	"github.com/throughline/throughline/proxy/passthrough"
 	"github.com/throughline/throughline/proxy/push"
@@ -56,7 +57,7 @@ type Tracker struct {
 
 // A clientCopy is a mapped key that the client may hold.
 type clientCopy struct {
-	watch *backend.Watch // used by the connection's goroutine only
+	watch *rows.Watch // used by the connection's goroutine only
 }
 
 func newTracker(client *Client) *Tracker {
@@ -84,7 +85,7 @@ func (t *Tracker) EndMulti() { t.caching = false }
 // Read is Store.Read for keys that the client will cache, and has spelled as in
 // names. A key that is watched already keeps its watch, which covers whatever the
 // client got earlier.
-func (t *Tracker) Read(store *backend.Store, names []string, keys []schema.Key) []backend.Result {
+func (t *Tracker) Read(store *backend.Store, names []string, keys []schema.Key) []rows.Result {
 	fresh := make([]*clientCopy, len(names))
 	for i, name := range names {
 		fresh[i] = t.remember(name)
@@ -94,7 +95,7 @@ func (t *Tracker) Read(store *backend.Store, names []string, keys []schema.Key) 
 		t.compare(names, results)
 		return results
 	}
-	results := make([]backend.Result, len(keys))
+	results := make([]rows.Result, len(keys))
 	for i, w := range store.Track(keys, func(i int) { t.outdated(names[i], fresh[i]) }) {
 		if w.Err != nil { // the watch may not have reached the row, so later reads cannot rely on it
 			t.outdated(names[i], fresh[i])
@@ -115,7 +116,7 @@ func (t *Tracker) Read(store *backend.Store, names []string, keys []schema.Key) 
 
 // compare invalidates the keys that read otherwise than their watch did. Plain SQL
 // may change a row back, and the watch would then find nothing wrong.
-func (t *Tracker) compare(names []string, results []backend.Result) {
+func (t *Tracker) compare(names []string, results []rows.Result) {
 	for i, name := range names {
 		t.mu.Lock()
 		held, ok := t.copies.Peek(name)

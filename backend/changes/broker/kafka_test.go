@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -40,7 +41,7 @@ func newCluster(t *testing.T, partitions int32, options ...kfake.Opt) *cluster {
 
 func (c *cluster) follow() (f *Feed, stop func()) {
 	f = c.feed(c.config)
-	return f, c.background(func(ctx context.Context) { changes.Follow(ctx, f, c.deliver, f.log) })
+	return f, c.background(func(ctx context.Context) { changes.Follow(ctx, clock.System, f, c.deliver, f.log) })
 }
 
 func (c *cluster) produce(partition int32, id int) {

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/throughline/throughline/backend/changes"
+	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/backend/database"
 	mysqldb "github.com/throughline/throughline/backend/database/mysql"
 	postgresdb "github.com/throughline/throughline/backend/database/postgres"
@@ -165,7 +166,7 @@ func (r *rig) follow(f *Feed) (stop func()) {
 	ctx, cancel := context.WithCancel(r.Context())
 	var done sync.WaitGroup
 	done.Go(func() {
-		changes.Follow(ctx, f, r.deliver, slog.New(slog.NewTextHandler(r.Output(), nil)))
+		changes.Follow(ctx, clock.System, f, r.deliver, slog.New(slog.NewTextHandler(r.Output(), nil)))
 	})
 	stop = func() { cancel(); done.Wait() }
 	r.Cleanup(stop)

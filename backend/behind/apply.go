@@ -1,0 +1,191 @@
+package behind
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/throughline/throughline/backend/behind/format"
+	"github.com/throughline/throughline/backend/catalog"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/fault"
+	"github.com/throughline/throughline/backend/repair"
+	"github.com/throughline/throughline/backend/write"
+	"github.com/throughline/throughline/schema"
+)
+
+// flushTimeout bounds one transaction, which is then halved.
+const flushTimeout = 30 * time.Second
+
+var errSlow = errors.New("the flush timed out")
+
+// An applier is the database's side of a flush: it applies each record once. It goes by
+// the catalog and not by the mappings, since a write may have been queued under another file.
+type applier struct {
+	db        database.DB
+	catalog   *catalog.Catalog
+	committer *write.Committer
+	log       *slog.Logger
+}
+
+func newApplier(o Options) applier { return applier{o.DB, o.Catalog, o.Committer, o.Log} }
+
+// applyOrBury applies records in order, and makes a dead letter of each that the
+// database rejects, found by halving.
+func (a applier) applyOrBury(ctx context.Context, records []format.Record) error {
+	err := a.once(ctx, records, (*flushTx).apply)
+	half := len(records) / 2
+	if !isRefusal(err) && !errors.Is(err, database.ErrConflict) && (!errors.Is(err, errSlow) || half == 0) {
+		return err
+	}
+	if half > 0 {
+		if err := a.applyOrBury(ctx, records[:half]); err != nil {
+			return err
+		}
+		return a.applyOrBury(ctx, records[half:])
+	}
+	a.catalog.OutdateAll() // it may be a table that has changed
+	rejection := a.once(ctx, records, (*flushTx).applyInOrder)
+	// A duplicate that comes twice is no lost race.
+	if _, rejected := errors.AsType[*database.RejectedError](rejection); !rejected && !isRefusal(rejection) {
+		return rejection
+	}
+	return a.once(ctx, records, func(tx *flushTx, records []format.Record) error {
+		tables, err := repair.Open(ctx, a.db)
+		if err != nil {
+			return err
+		}
+		if _, err := tables.AddLetter(ctx, tx.SQL(), format.LetterKind, format.Encode(records), rejection); err != nil {
+			return err
+		}
+		a.log.Warn("the database rejected a queued write; see `throughline dead-letters list`", "error", rejection)
+		return nil
+	})
+}
+
+// Replay applies the write in a dead letter now, and only once however often it is
+// called. It needs no Redis.
+func Replay(ctx context.Context, o Options, letter int64, payload string) error {
+	records, err := format.Decode(payload)
+	if err != nil {
+		return err
+	}
+	for i := range records {
+		records[i].Writer, records[i].Number = -letter, int64(1+i) // no writer's id is negative
+	}
+	return newApplier(o).once(ctx, records, (*flushTx).applyInOrder)
+}
+
+func isRefusal(err error) bool {
+	err = fault.Classify(err)
+	return err != nil && !errors.Is(err, fault.ErrTryAgain) && !errors.Is(err, fault.ErrUnknown) && !errors.Is(err, context.Canceled)
+}
+
+// once runs do on those of the records that no transaction has had yet.
+func (a applier) once(ctx context.Context, records []format.Record, do func(*flushTx, []format.Record) error) (err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, flushTimeout, errSlow)
+	defer cancel()
+	defer func() {
+		if err != nil && errors.Is(context.Cause(ctx), errSlow) {
+			err = database.Unavailable(errSlow)
+		}
+	}()
+	tx, err := a.begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback()
+	if records, err = tx.pending(records); err != nil || len(records) == 0 {
+		return err
+	}
+	if err := do(tx, records); err != nil {
+		return err
+	}
+	if err := tx.markApplied(records); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+// applyInOrder merges nothing, as a transaction's steps may depend on each other.
+func (tx *flushTx) applyInOrder(records []format.Record) error {
+	for _, r := range records {
+		for i := range r.Changes {
+			if err := tx.apply([]format.Record{{Changes: r.Changes[i : i+1]}}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// apply writes the records' merged changes.
+func (tx *flushTx) apply(records []format.Record) error {
+	merged, err := format.MergeInto(map[string]*format.Change{}, records)
+	if err != nil {
+		return err
+	}
+	keys := make([]schema.Key, len(merged))
+	for i, c := range merged {
+		x, err := tx.primaryOf(c.Table)
+		if err != nil {
+			return err
+		}
+		if len(c.Key) != len(x.Columns) || c.Key[0].Column != x.Columns[0].Name {
+			return fmt.Errorf("the primary key of %s has changed", c.Table)
+		}
+		keys[i] = x.WholeKey(c.PrimaryKey())
+	}
+	if err := tx.Lock(keys); err != nil {
+		return err
+	}
+	for i, c := range merged {
+		if err := tx.applyChange(keys[i], c); err != nil {
+			return err
+		}
+	}
+	return tx.Send()
+}
+
+func (tx *flushTx) applyChange(key schema.Key, c *format.Change) error {
+	if c.Delete {
+		if _, err := tx.Delete(key); err != nil {
+			return err
+		}
+	}
+	if !c.Upsert {
+		return nil
+	}
+	if c.MustExist {
+		row, err := tx.Get(key)
+		if err != nil {
+			return err
+		} else if !row.Exists() {
+			return errors.New("the row was deleted before the write reached it, and its mapping has insert: false")
+		}
+	}
+	fields := make([]schema.Field, len(c.Fields))
+	for i, f := range c.Fields {
+		column, err := key.Mapping.Column(f.Column)
+		if err != nil {
+			return err
+		}
+		fields[i] = schema.Field{Column: column, Value: f.Value}
+		if !f.Relative {
+			continue
+		}
+		row, err := tx.Get(key)
+		if err != nil {
+			return err
+		}
+		bounded := schema.Column{Name: f.Column, Bounds: f.Bounds}
+		if fields[i].Value, err = f.After(row.At(column.Pos)); err != nil {
+			return err
+		} else if err := bounded.CheckBounds(row.At(column.Pos), fields[i].Value); err != nil {
+			return err
+		}
+	}
+	return tx.Set(key, fields...)
+}

@@ -1,0 +1,57 @@
+package redis
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/throughline/throughline/backend/topology"
+)
+
+// keyPrefix ends in the version of the format that lua/prelude.lua describes.
+const keyPrefix = "__throughline:1:"
+
+// keys names the keys and channels of one shard.
+type keys struct{ prefix string }
+
+func (k keys) epochKey() string              { return k.prefix + "epoch" }
+func (k keys) registryKey() string           { return k.prefix + "leases" }
+func (k keys) rosterKey(table string) string { return k.prefix + "roster:" + table }
+func (k keys) key(name string) string        { return k.prefix + ":" + name }
+
+func (k keys) noticeChannel() string { return k.prefix + "notices" }
+func (k keys) proofChannel() string  { return k.prefix + "proofs" }
+
+// inbox is the channel for a proxy's echoes and receipts.
+func (k keys) inbox(proxy string) string { return k.prefix + "inbox:" + proxy }
+
+func (k keys) appendKeys(dst, names []string) []string {
+	dst = slices.Grow(dst, len(names))
+	for _, name := range names {
+		dst = append(dst, k.key(name))
+	}
+	return dst
+}
+
+func (k keys) appendRosterKeys(dst, tables []string) []string {
+	for _, table := range tables {
+		dst = append(dst, k.rosterKey(table))
+	}
+	return dst
+}
+
+// clusterShards is how many hash slots of a cluster hold entries. A script may
+// touch one slot only, so each costs a lease and a notice connection, and cuts
+// batches finer. It divides evenly among 3, 4, 6 or 12 masters.
+const clusterShards = 12
+
+// hashTags returns a tag for each shard, whose slots lie in equal parts of the range.
+func hashTags() []string {
+	tags := make([]string, clusterShards)
+	for n := 0; slices.Contains(tags, ""); n++ {
+		tag := "{" + strconv.Itoa(n) + "}"
+		if i := topology.Slot(tag) * clusterShards / topology.Slots; tags[i] == "" {
+			tags[i] = tag
+		}
+	}
+	return tags
+}

@@ -1,0 +1,203 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/throughline/throughline/backend/batch"
+	"github.com/throughline/throughline/backend/cache/redis/link"
+	"github.com/throughline/throughline/backend/cache/shared"
+	"github.com/throughline/throughline/backend/clock"
+	"github.com/throughline/throughline/backend/topology"
+)
+
+const (
+	// A session that ends sooner than steadySession counts as a failed attempt: a
+	// Redis that refuses writes still takes connections.
+	steadySession = 500 * time.Millisecond
+	// The pause between attempts doubles.
+	firstPause, maxPause = 10 * time.Millisecond, 250 * time.Millisecond
+	// reportEvery bounds the log lines of one outage.
+	reportEvery = 10 * time.Second
+)
+
+// A remote keeps one shard connected: any failure ends the session, calls fail
+// at once until there is a new one, and what could not be invalidated meanwhile
+// is made up for before that one is used.
+type remote struct {
+	*env
+	keys
+	views  *views
+	number int
+	id     string // this proxy's, in notices and the lease registry
+	log    *slog.Logger
+	// onStrangers invalidates what rosters have listed, which may be on other shards.
+	onStrangers func(names []string)
+
+	renewals     batch.Queue[struct{}] // of the local lease
+	refusedUntil atomic.Int64          // an Instant before which none is tried
+	receipts     sync.Map              // *receipts by number
+	crowded      atomic.Bool           // the last write found too many lease holders to ask
+	cutOff       atomic.Int64          // writes that wait to go without it
+
+	current atomic.Pointer[session] // nil while Redis is away; stored under mu
+	mu      sync.Mutex
+	pending pendingInvalidations
+	retried chan struct{} // closed after the first attempt to replace a session
+}
+
+func newRemote(e *env, v *views, number int, k keys) *remote {
+	r := &remote{env: e, keys: k, views: v, number: number, id: shared.NewToken(), log: e.log, retried: make(chan struct{})}
+	if e.deployment.Kind() == topology.Cluster {
+		r.log = r.log.With("shard", number)
+	}
+	r.renewals = batch.Queue[struct{}]{Run: r.renewLease, Patience: link.Timeout, Lanes: 1, Clock: e.clock, Log: e.log}
+	return r
+}
+
+// shard returns r under the current view.
+func (r *remote) shard() *shard { return &r.views.Load().shards[r.number] }
+
+// dial sees to it that nothing is read from a restarted or promoted server under the old epoch.
+func (r *remote) dial(addr string) link.Link {
+	return r.deployment.Dial(addr, link.Call{Script: connectScript, Keys: []string{r.epochKey(), r.registryKey()}})
+}
+
+// probe returns nil if the server at addr takes this shard's writes.
+func (r *remote) probe(ctx context.Context, addr string) error {
+	l := r.dial(addr)
+	defer l.Close()
+	_, err := l.Do(ctx, "PING") // after the greeting
+	return err
+}
+
+// address returns where to find a view's master.
+func (r *remote) address(ctx context.Context, master string) string {
+	if r.deployment.Kind() == topology.Single {
+		layout, _ := r.deployment.Discover(ctx) // which asks nobody
+		return layout.Masters[0]
+	}
+	return master
+}
+
+func (r *remote) stayConnected(ctx context.Context) {
+	var pause time.Duration // 0 until an attempt has failed
+	var reported string
+	var reportedAt clock.Instant
+	for ctx.Err() == nil {
+		master := r.shard().Addr
+		addr := r.address(ctx, master)
+		s, err := r.connect(ctx, master, addr)
+		if err == nil {
+			if steady := r.serve(s, addr); steady {
+				pause = 0
+			}
+			err = context.Cause(s.ctx)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		// The first failure may be a mere timeout, and a later one the cause.
+		if now := r.clock.Now(); pause == 0 || err.Error() != reported && now-reportedAt > reportEvery {
+			r.log.Warn("Redis is away; reading from the database", "address", addr, "error", err)
+			reported, reportedAt = err.Error(), now
+		}
+		r.clock.Sleep(ctx, pause-pause/5+r.clock.Upto(2*pause/5))
+		pause = min(max(2*pause, firstPause), maxPause)
+	}
+}
+
+// serve returns when s has ended.
+func (r *remote) serve(s *session, addr string) (steady bool) {
+	r.running.Go(func() { r.fail(s, r.listen(s)) })
+	steady = r.clock.Sleep(s.ctx, steadySession)
+	if steady {
+		r.log.Info("connected to Redis", "address", addr)
+		r.clock.Sleep(s.ctx, clock.Forever)
+	}
+	s.close()
+	r.listener.Drop([]string{shared.Everything})
+	return steady
+}
+
+// connect starts a session and makes it the current one.
+func (r *remote) connect(ctx context.Context, master, addr string) (*session, error) {
+	s := &session{Link: r.dial(addr), master: master, echoed: clock.NewSignal()}
+	s.ctx, s.end = context.WithCancelCause(ctx)
+	ctx, cancel := context.WithTimeout(ctx, link.Timeout)
+	defer cancel()
+	err := errors.New("no master is known")
+	if addr != "" {
+		err = s.Subscribe(ctx, r.noticeChannel(), r.proofChannel(), r.inbox(r.id))
+	}
+	if err == nil {
+		r.listener.Drop([]string{shared.Everything}) // reads under way may have missed notices
+		err = r.adopt(s)
+	}
+	if err != nil {
+		s.close()
+		r.mu.Lock()
+		r.endRetry()
+		r.mu.Unlock()
+	}
+	return s, err
+}
+
+// adopt makes s the current session once nothing is pending. If the master has
+// changed meanwhile, the next view ends it.
+func (r *remote) adopt(s *session) error {
+	for {
+		r.mu.Lock()
+		pending := r.pending
+		r.pending = pendingInvalidations{}
+		if pending.empty() {
+			r.current.Store(s)
+			r.endRetry()
+			r.mu.Unlock()
+			return nil
+		}
+		if r.retried == nil {
+			r.retried = make(chan struct{}) // writers wait now, or they could add more for ever
+		}
+		r.mu.Unlock()
+		if err := r.sendPending(s, pending); err != nil {
+			return err
+		}
+	}
+}
+
+// endRetry is called with mu held.
+func (r *remote) endRetry() {
+	if r.retried != nil {
+		close(r.retried)
+		r.retried = nil
+	}
+}
+
+// fail ends s, which may be nil.
+func (r *remote) fail(s *session, cause error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if s != nil && r.current.CompareAndSwap(s, nil) {
+		if s.ctx.Err() == nil {
+			r.retried = make(chan struct{})
+		}
+		s.end(cause)
+	}
+}
+
+func (r *remote) reachable() bool {
+	r.mu.Lock()
+	retried := r.retried
+	r.mu.Unlock()
+	if retried != nil {
+		r.clock.Wait(context.Background(), retried, 2*link.Timeout)
+	}
+	return r.connected()
+}
+
+func (r *remote) connected() bool { return r.current.Load() != nil }

@@ -1,0 +1,60 @@
+package redis
+
+import (
+	"embed"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/throughline/throughline/backend/cache/redis/link"
+)
+
+//go:embed lua
+var sources embed.FS
+
+var (
+	connectScript    = script("connect")
+	raiseScript      = script("raise")
+	renewScript      = script("renew")
+	leaseScript      = script("lease")
+	fillScript       = script("fill")
+	fenceScript      = script("fence")
+	extendScript     = script("extend")
+	claimScript      = script("claim")
+	appendScript     = script("append")
+	repinScript      = script("repin")
+	readScript       = script("read")
+	settleScript     = script("settle")
+	reloadScript     = script("reload")
+	enlistScript     = script("enlist")
+	reopenScript     = script("reopen")
+	trustScript      = script("trust")
+	invalidateScript = script("invalidate")
+)
+
+func script(name string) *link.Script {
+	return link.NewScript(name, fmt.Sprintf("local HOLDER_MEMORY = %d\n%s%s", holderMemory.Milliseconds(), source("prelude"), source(name)))
+}
+
+func source(name string) string {
+	text, err := sources.ReadFile("lua/" + name + ".lua")
+	if err != nil {
+		panic(err)
+	}
+	return string(text)
+}
+
+func millis(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
+
+func oneIf(condition bool) string {
+	if condition {
+		return "1"
+	}
+	return "0"
+}
+
+// number reads one that Redis or a script has made.
+func number(text string) int {
+	n, _ := strconv.Atoi(text)
+	return n
+}

@@ -1,0 +1,96 @@
+package redis
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/throughline/throughline/backend/cache/redis/link"
+	"github.com/throughline/throughline/backend/cache/shared"
+	"github.com/throughline/throughline/backend/clock"
+)
+
+// A session lasts while every call succeeds and no notice can have been missed.
+type session struct {
+	link.Link
+	master string // as the view had it
+	ctx    context.Context
+	end    context.CancelCauseFunc
+
+	leasedUntil atomic.Int64 // an Instant
+	echoed      clock.Signal // leasedUntil has moved
+	serverClock atomic.Pointer[serverClock]
+}
+
+func (s *session) run(script *link.Script, keys []string, args ...string) ([]string, error) {
+	return s.Run(s.ctx, link.Call{Script: script, Keys: keys, Args: args})
+}
+
+func (s *session) close() {
+	s.end(nil)
+	s.Close()
+}
+
+// session returns the current one, if it is with the view's master.
+func (h *shard) session() *session {
+	if s := h.current.Load(); s != nil && s.master == h.Addr {
+		return s
+	}
+	return nil
+}
+
+// try makes a call on the current session, and ends that if it fails.
+func (h *shard) try(call func(*session) error) error {
+	s := h.session()
+	if s == nil {
+		return shared.ErrAway
+	}
+	err := call(s)
+	if err == nil {
+		return nil
+	}
+	// A full Redis still deletes and publishes, which is what writers need most.
+	if !isFull(err) {
+		h.fail(s, err)
+	}
+	return failure{err}
+}
+
+// insist is try for a writer's calls, which are safe to repeat: one broken
+// connection is no reason to write without a fence.
+func (h *shard) insist(call func(*session) error) error {
+	err := h.try(call)
+	if err != nil && !isFull(err) && h.reachable() {
+		return h.try(call)
+	}
+	return err
+}
+
+// run tries a script.
+func (h *shard) run(script *link.Script, keys []string, args ...string) (reply []string, err error) {
+	err = h.try(func(s *session) (err error) {
+		reply, err = s.run(script, keys, args...)
+		return err
+	})
+	return reply, err
+}
+
+// A failure is the error of a call.
+type failure struct{ cause error }
+
+func (f failure) Error() string { return shared.ErrAway.Error() + ": " + f.cause.Error() }
+func (f failure) Unwrap() error { return f.cause }
+
+func (f failure) Is(target error) bool {
+	return target == shared.ErrAway || target == shared.ErrRefused && isRefusal(f.cause)
+}
+
+func isRefusal(err error) bool {
+	_, ok := errors.AsType[*link.Refusal](err)
+	return ok
+}
+
+func isFull(err error) bool {
+	refusal, ok := errors.AsType[*link.Refusal](err)
+	return ok && refusal.Full
+}

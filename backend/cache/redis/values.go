@@ -1,0 +1,208 @@
+package redis
+
+import (
+	"context"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/throughline/throughline/backend/batch"
+	"github.com/throughline/throughline/backend/cache/shared"
+)
+
+// This file is Redis's side of a read. A call that fails leaves its slots as they
+// were, so that their readers go to the database.
+
+// eachShard calls do for the shards of the slots. A proxy that has stalled reads
+// the record first, rather than send all its reads to the database.
+func (t *Tier) eachShard(slots []*shared.Slot, do func(*shard, []*shared.Slot)) {
+	current := func(v *view) bool { return t.clock.Now() < v.excused }
+	v := t.views.Load()
+	if !current(v) {
+		v, _ = t.views.await(time.Now().Add(recordTimeout), current)
+	}
+	if len(v.shards) == 1 {
+		do(&v.shards[0], slots)
+		return
+	}
+	each(v, spread(v, slots, func(slot *shared.Slot) string { return slot.Name }), func(h *shard, part []*shared.Slot) error {
+		do(h, part)
+		return nil
+	})
+}
+
+// Fetch implements shared.Tier. Concurrent calls share one MGET.
+func (t *Tier) Fetch(slots []*shared.Slot) {
+	for part := range slices.Chunk(slots, shared.MaxBatch) {
+		if t.fetches.Do(part, batch.Terms{Size: len(part)}) != nil {
+			markUnasked(part)
+		}
+	}
+}
+
+func (t *Tier) fetchAll(_ context.Context, requests [][]*shared.Slot) {
+	t.eachShard(slices.Concat(requests...), (*shard).fetch)
+}
+
+func markUnasked(slots []*shared.Slot) {
+	for _, slot := range slots {
+		slot.Unasked = true
+	}
+}
+
+// fetch needs no script: MGET reads the entries and their generations atomically.
+func (h *shard) fetch(slots []*shared.Slot) {
+	var tables []*shared.Table
+	keys := make([]string, 0, len(slots)+2)
+	for _, slot := range slots {
+		keys = append(keys, h.key(slot.Name))
+		if !slices.Contains(tables, slot.Table) {
+			tables = append(tables, slot.Table)
+		}
+	}
+	call := h.try
+	for _, t := range tables {
+		keys = append(keys, h.key(t.Name))
+		if t.Queued {
+			call = h.insist // the database is no substitute for a pin
+		}
+	}
+	keys = append(keys, h.epochKey())
+
+	var stored []string
+	var server *serverClock
+	asked := h.clock.Now()
+	get := func(s *session) (err error) {
+		if server, err = s.readClock(h.clock); err == nil {
+			stored, err = s.Get(s.ctx, keys)
+		}
+		return err
+	}
+	if asked >= h.view.excused || call(get) != nil {
+		markUnasked(slots)
+		return
+	}
+	epoch := stored[len(stored)-1]
+	for i, t := range tables {
+		var c codec // without a generation only pins count
+		if generation, ok := strings.CutPrefix(stored[len(slots)+i], "G"+epoch); ok && epoch != "" && asked < h.servesUntil(t) {
+			c = newCodec(generation, t, server)
+		}
+		for j, slot := range slots {
+			if slot.Table == t {
+				c.decode(stored[j], slot)
+			}
+		}
+	}
+}
+
+// Lease implements shared.Tier.
+func (t *Tier) Lease(table *shared.Table, slots []*shared.Slot) {
+	t.eachShard(slots, func(h *shard, part []*shared.Slot) { h.lease(table, part) })
+}
+
+// lease returns the zero codec if nothing of t can be stored on the shard.
+func (h *shard) lease(t *shared.Table, slots []*shared.Slot) codec {
+	keys := append(make([]string, 0, 2+len(slots)), h.epochKey(), h.key(t.Name))
+	for _, slot := range slots {
+		keys = append(keys, h.key(slot.Name))
+		slot.State = shared.Empty
+		if slot.Pin == "" {
+			slot.Stored = "" // it was no value, and must not pass for the one that is loaded now
+		}
+	}
+	if h.clock.Now() >= h.servesUntil(t) {
+		return codec{}
+	}
+	token := shared.NewToken()
+	var reply []string
+	var server *serverClock
+	err := h.try(func(s *session) (err error) {
+		if server, err = s.readClock(h.clock); err == nil {
+			reply, err = s.run(leaseScript, keys, token, t.Shape, millis(shared.FillLife))
+		}
+		return err
+	})
+	if err != nil || len(reply) == 0 {
+		return codec{}
+	}
+	generation, states, values := reply[0], reply[1], reply[2:]
+	c := newCodec(generation, t, server)
+	lease := "L" + generation + token
+	for i, slot := range slots {
+		slot.Stored, slot.Pin = "", ""
+		switch states[i] {
+		case 'V':
+			c.decode(values[0], slot)
+			values = values[1:]
+		case 'L':
+			slot.State = shared.Elsewhere
+		case 'F':
+			slot.State = shared.Fenced
+		case '+':
+			slot.State, slot.Stored = shared.Leased, lease
+		}
+	}
+	return c
+}
+
+// Claim implements shared.Tier. The stored value serves as the fill lease.
+func (t *Tier) Claim(slots []*shared.Slot, life time.Duration) {
+	t.eachShard(slots, func(h *shard, slots []*shared.Slot) {
+		keys := make([]string, len(slots))
+		for i, slot := range slots {
+			keys[i] = h.prefix + "reload:" + hex.EncodeToString([]byte(slot.Stored[loadedAt:lifeAt])) + slot.Name
+		}
+		free, _ := h.run(reloadScript, keys, millis(life))
+		for i := range free {
+			if free[i] == "1" {
+				slots[i].State = shared.Leased
+			}
+		}
+	})
+}
+
+// Fill implements shared.Tier. If it fails the leases expire, and the readers have their answers.
+func (t *Tier) Fill(slots []*shared.Slot) {
+	for _, slot := range slots {
+		if slot.Dependent && slot.Err == nil && t.enlist(slot) != nil {
+			slot.Life = 0
+		}
+	}
+	t.eachShard(slots, func(h *shard, part []*shared.Slot) {
+		_ = h.try(func(s *session) error { return h.fill(s, part) })
+	})
+}
+
+// fill publishes a notice for the values that it finds changed.
+func (r *remote) fill(s *session, slots []*shared.Slot) error {
+	server, err := s.readClock(r.clock)
+	if err != nil {
+		return err
+	}
+	var keys, changed []string
+	args := append(make([]string, 0, 2+3*len(slots)), r.noticeChannel(), "")
+	for _, slot := range slots {
+		lease := slot.Stored
+		slot.Stored = ""
+		if slot.Err == nil {
+			slot.Stored = newCodec(generationIn(lease), slot.Table, server).encode(slot)
+		} else if isValue(lease) {
+			continue // it stays, for an outage
+		}
+		if isValue(lease) && lease[valueAt:] != slot.Value {
+			changed = append(changed, slot.Name)
+		}
+		keys = append(keys, r.key(slot.Name))
+		args = append(args, lease, slot.Stored, storedLife(slot))
+	}
+	if keys == nil {
+		return nil
+	}
+	if changed != nil {
+		args[1] = r.notice("", changed)
+	}
+	_, err = s.run(fillScript, keys, args...)
+	return err
+}

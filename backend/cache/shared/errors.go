@@ -1,0 +1,31 @@
+package shared
+
+import (
+	"errors"
+	"time"
+)
+
+var (
+	// ErrAway is wrapped by errors that come from not reaching Redis.
+	ErrAway = errors.New("Redis is unavailable") //nolint:staticcheck // a proper noun
+	// ErrRefused is wrapped too if Redis has answered with an error.
+	ErrRefused = errors.New("refused by Redis")
+	// ErrPinned means that a row has queued writes, which a direct one must not overtake.
+	ErrPinned = errors.New("the row has queued writes that are not in the database yet")
+)
+
+// An EpochWait is the error of a write that the epoch record does not allow yet.
+type EpochWait interface {
+	error
+	Unwrap() error
+	// Unfenced reports whether the wait is for leave to go without Redis.
+	Unfenced() bool
+	// Await reports whether the write may be tried again.
+	Await(deadline time.Time) bool
+}
+
+// Await waits, if err is an EpochWait, and reports whether its write may be tried again.
+func Await(err error, deadline time.Time) bool {
+	wait, ok := errors.AsType[EpochWait](err)
+	return ok && wait.Await(deadline)
+}

@@ -1,0 +1,113 @@
+package cache
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/throughline/throughline/backend/cache/local"
+	"github.com/throughline/throughline/backend/cache/shared"
+	"github.com/throughline/throughline/backend/clock"
+)
+
+// valueFormat is part of every shape, so that no proxy reads another format.
+const valueFormat = "2"
+
+// A Table is a set of entries that can be dropped in one step, by fencing or
+// invalidating the table's own name.
+type Table struct {
+	TableOptions
+	shared       shared.Table
+	local        local.Table
+	vouchedUntil atomic.Int64 // an Instant
+}
+
+// TableOptions say how a table's entries are kept.
+type TableOptions struct {
+	// Layout stands for whatever decides how its values are read. Proxies share
+	// stored values only where it is the same.
+	Layout string
+	// MaxStaleness is how long a copy is served after it was last known to be right.
+	MaxStaleness time.Duration
+	OnlyProxies  bool // nothing else writes it, so its copies are always right
+
+	StaleFor time.Duration // how long an entry is served past its life
+	Strong   bool          // it is served only under a lease on the epoch record
+	Eventual bool          // its writers invalidate it Eventually
+	Queued   bool          // its entries may be pinned
+	// Dependents are the Dependent entries that this proxy's own writes outdate.
+	Dependents []string
+	// Unpin returns the value that a pin stands for, unless the database must add to it.
+	Unpin func(pin string) (value string, whole bool)
+}
+
+// Table declares a table.
+func (c *Cache) Table(name string, o TableOptions) *Table {
+	t := &Table{TableOptions: o}
+	t.shared = shared.Table{Name: name, Shape: shared.Digest(valueFormat + o.Layout), Strong: o.Strong, Queued: o.Queued, Dependents: o.Dependents}
+	if o.OnlyProxies {
+		t.vouchedUntil.Store(int64(clock.Forever))
+	}
+	c.tables.mu.Lock()
+	defer c.tables.mu.Unlock()
+	c.tables.byName[name] = t
+	return t
+}
+
+// tables holds a Cache's, and implements shared.Listener.
+type tables struct {
+	local    *local.Tier
+	watchers *watchers // apart, so that a Watcher keeps no closed Cache in memory
+
+	mu     sync.RWMutex
+	byName map[string]*Table
+}
+
+func newTables(l *local.Tier) *tables {
+	return &tables{local: l, watchers: &watchers{byName: map[string]map[*Watcher]struct{}{}}, byName: map[string]*Table{}}
+}
+
+func (all *tables) find(name string) *Table {
+	all.mu.RLock()
+	defer all.mu.RUnlock()
+	return all.byName[name]
+}
+
+func (all *tables) Table(name string) *shared.Table {
+	if t := all.find(name); t != nil {
+		return &t.shared
+	}
+	return nil
+}
+
+// Drop removes the local copies of entries and tables, and keeps reads under way
+// from installing what they fetched before.
+func (all *tables) Drop(names []string) {
+	if slices.Contains(names, shared.Everything) {
+		all.mu.RLock()
+		names = slices.Collect(maps.Keys(all.byName))
+		all.mu.RUnlock()
+	}
+	for _, name := range names {
+		if shared.IsEntry(name) {
+			all.local.Drop(name)
+		} else if t := all.find(name); t != nil {
+			all.local.DropTable(&t.local)
+		}
+	}
+	all.watchers.notify(names)
+}
+
+func (all *tables) Vouched(names []string, asOf clock.Instant) {
+	for _, name := range names {
+		t := all.find(name)
+		if t == nil {
+			continue
+		}
+		if until := int64(asOf + t.MaxStaleness); until > t.vouchedUntil.Load() {
+			t.vouchedUntil.Store(until) // if two proofs race, either is true
+		}
+	}
+}

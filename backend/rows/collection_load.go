@@ -1,0 +1,82 @@
+package rows
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/members"
+	"github.com/throughline/throughline/schema"
+)
+
+const (
+	// maxSelects bounds the queries of all collections. It is half of the
+	// database's pool, so that slow ones leave connections for rows.
+	maxSelects = 10
+	// maxBatchSelects leaves some of those to other batches.
+	maxBatchSelects = 4
+)
+
+func (c *collection) selection(key schema.Row) database.Selection {
+	return database.Selection{Mapping: c.mapping, Key: key, Limit: c.MaxMembers + 1}
+}
+
+// load runs a query for each entry, which fails alone and gets no stamp.
+func (c *collection) load(ctx context.Context, entries []*cache.Entry) error {
+	return c.loadUnder(ctx, entries, make([]versions, len(entries)))
+}
+
+// loadStamped is load for entries that are to be kept.
+func (c *collection) loadStamped(ctx context.Context, entries []*cache.Entry) error {
+	var current entrySet
+	stamps := make([]versions, len(entries))
+	for i, e := range entries {
+		stamps[i] = c.versionsOf(e.Key, &current, nil)
+	}
+	deadline, _ := ctx.Deadline()
+	c.env.Cache.Read(current.list, deadline)
+	return c.loadUnder(ctx, entries, stamps)
+}
+
+func (c *collection) loadUnder(ctx context.Context, entries []*cache.Entry, stamps []versions) error {
+	var taken atomic.Int64
+	c.env.Clock.Parallel(min(len(entries), maxBatchSelects), func(int) {
+		for i := taken.Add(1) - 1; i < int64(len(entries)); i = taken.Add(1) - 1 {
+			entries[i].Err = c.query(ctx, entries[i], stamps[i].stamp())
+		}
+	})
+	return nil
+}
+
+func (c *collection) query(ctx context.Context, e *cache.Entry, stamp string) error {
+	if err := c.selects.Acquire(ctx); err != nil {
+		return fmt.Errorf("waiting for the queries of other collections: %w", err)
+	}
+	defer c.selects.Release()
+	found := collector{collection: c, now: time.Now()}
+	s := c.selection(e.Key)
+	s.Visit = found.add
+	c.env.queries.Add(1)
+	if err := c.env.DB.Select(ctx, s); err != nil {
+		return err
+	} else if found.err != nil {
+		return found.err
+	}
+	var built members.Members
+	if found.exceeds == "" { // otherwise that is cached, which spares the database the next read
+		built = found.Build(c.Type)
+	}
+	e.Value = string(newSnapshot(e.Key, stamp, found.until, found.exceeds, built))
+	switch {
+	case stamp == "":
+		e.Life = 0
+	case built == "":
+		e.Life = c.env.vary(c.missingTTL)
+	default:
+		e.Life = c.env.vary(c.ttl)
+	}
+	return nil
+}

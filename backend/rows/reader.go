@@ -1,0 +1,179 @@
+// Package rows owns what a key means in the cache: the names of a row's entries,
+// how rows and collections are loaded and read, and which entries a change outdates.
+package rows
+
+import (
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/cache/local"
+	"github.com/throughline/throughline/backend/clock"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/fault"
+	"github.com/throughline/throughline/schema"
+)
+
+// Options configure a Reader.
+type Options struct {
+	DB      database.DB
+	Cache   *cache.Cache
+	Clock   clock.Clock
+	Timeout time.Duration // of a read
+	Log     *slog.Logger
+}
+
+// env is what all parts of a Reader have in common.
+type env struct {
+	Options
+	queries atomic.Uint64
+}
+
+func (e *env) deadline() time.Time { return time.Now().Add(e.Timeout) }
+
+// A Reader reads the keys of one mapping file. It is safe for concurrent use.
+type Reader struct {
+	*Tables
+	env         *env
+	rows        *rowKeys
+	collections *collectionKeys
+	cursors     *lru.Cache[uint64, place]
+}
+
+// NewReader declares the tables of s to the cache.
+func NewReader(s *schema.Schema, o Options) *Reader {
+	e := &env{Options: o}
+	r := &Reader{Tables: newTables(e, s), env: e}
+	r.rows = newRowKeys(e, r.Tables)
+	r.collections = newCollectionKeys(e, r.Tables, s.Mappings)
+	r.cursors, _ = lru.New[uint64, place](maxCursors) // the only error is for a size below 1
+	return r
+}
+
+// A kind is how the keys of rows, or those of collections, are cached. But for
+// explain, its methods get only keys that are well formed.
+type kind interface {
+	peek(key schema.Key, arrived clock.Instant) (schema.Row, bool)
+	read(reads []*read, deadline time.Time)
+	explain(key schema.Key) Explanation
+	// evictable adds the names whose invalidation has the keys loaded again.
+	evictable(keys []schema.Key, names Names, deadline time.Time) error
+	// clientLife returns how long a client may keep what w has read.
+	clientLife(w *Watch) time.Duration
+}
+
+func (r *Reader) kindOf(key schema.Key) kind {
+	if key.Mapping.Collection != nil {
+		return r.collections
+	}
+	return r.rows
+}
+
+func (r *Reader) kinds() [2]kind { return [2]kind{r.rows, r.collections} }
+
+// Peek returns a key's row if the local tier has it. It does not allocate, and
+// waits at most for the local lease to be renewed.
+func (r *Reader) Peek(key schema.Key, arrived clock.Instant) (schema.Row, bool) {
+	if key.Err != nil {
+		return "", true
+	}
+	return r.kindOf(key).peek(key, arrived)
+}
+
+// Stamp, called before Peek, reports whether to remember what is made of the key's row.
+func (r *Reader) Stamp(key schema.Key, arrived clock.Instant) (local.Stamp, bool) {
+	x := r.rows.indexes[key.Mapping.Index]
+	if key.Err != nil || x == nil || !x.Direct || x.Table.Expiry != nil { // these depend on more than one entry
+		return local.Stamp{}, false
+	}
+	return x.rows.Stamp(x.AppendName(make([]byte, 0, NameSize), key.ID), arrived)
+}
+
+// A Result is the answer for one key.
+type Result struct {
+	Row  schema.Row // for a collection, its members.Members
+	Tier cache.Tier // the farthest that was needed
+	Err  error
+}
+
+// A read is a key on its way to a Result.
+type read struct {
+	key    schema.Key
+	watch  *Watch // if set, it follows the entries that are read
+	result *Result
+}
+
+// Read returns the keys' rows, asking each tier for all of them at once.
+func (r *Reader) Read(keys []schema.Key, deadline time.Time) []Result {
+	return r.read(keys, nil, deadline)
+}
+
+func (r *Reader) read(keys []schema.Key, watches []*Watch, deadline time.Time) []Result {
+	results, all := make([]Result, len(keys)), make([]read, len(keys))
+	for i, key := range keys {
+		results[i].Tier = cache.Local
+		all[i] = read{key: key, result: &results[i]}
+		if watches != nil {
+			all[i].watch = watches[i]
+		}
+	}
+	some := make([]*read, 0, len(keys))
+	for _, k := range r.kinds() {
+		some = some[:0]
+		for i, key := range keys {
+			if key.Err == nil && r.kindOf(key) == k {
+				some = append(some, &all[i])
+			}
+		}
+		if len(some) > 0 {
+			k.read(some, deadline)
+		}
+	}
+	for i := range results {
+		results[i].Err = fault.Classify(results[i].Err)
+	}
+	return results
+}
+
+// Evictable returns the names under which the keys are cached.
+func (r *Reader) Evictable(keys []schema.Key) (Names, error) {
+	names := Names{}
+	for _, k := range r.kinds() {
+		some := slices.DeleteFunc(slices.Clone(keys), func(key schema.Key) bool { return key.Err != nil || r.kindOf(key) != k })
+		if err := k.evictable(some, names, r.env.deadline()); err != nil {
+			return nil, err
+		}
+	}
+	return names, nil
+}
+
+// Evict drops the cached copies of the keys, on every proxy.
+func (r *Reader) Evict(keys []schema.Key) error {
+	names, err := r.Evictable(keys)
+	if err != nil {
+		return fault.Classify(err)
+	}
+	err = r.env.Cache.Invalidate(names.Sorted(), cache.Everywhere)
+	if err != nil && (NeedFence(keys) || !cache.Cover(err)) {
+		return fault.Classify(err)
+	}
+	return nil
+}
+
+// An Explanation says how a key would be read now.
+type Explanation struct {
+	SQL  string
+	Tier string // local, redis or database
+	Age  time.Duration
+	Staleness
+}
+
+// Explain loads nothing.
+func (r *Reader) Explain(key schema.Key) Explanation { return r.kindOf(key).explain(key) }
+
+// Queries counts those that have loaded rows.
+func (r *Reader) Queries() uint64 { return r.env.queries.Load() }

@@ -1,0 +1,72 @@
+package rows
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/fault"
+	"github.com/throughline/throughline/schema"
+)
+
+const (
+	maxPage = 10_000
+	// maxCursors bounds the places that are remembered for scans under way.
+	maxCursors = 10_000
+	// cursorLimit keeps cursors exact in a client that reads them as floats.
+	cursorLimit = 1 << 53
+)
+
+// A place is where a scan has got to.
+type place struct {
+	index *schema.Index
+	after schema.Row
+}
+
+// Scan returns up to count rows in the order of m's index, from the database,
+// and the cursor for the next call. A scan begins and ends with cursor 0.
+//
+// An even cursor holds an integer key, so that any proxy can go on from it.
+// Other keys do not fit, and an odd cursor stands for a place remembered here.
+func (r *Reader) Scan(ctx context.Context, m *schema.Mapping, cursor uint64, count int) (rows []schema.Row, next uint64, err error) {
+	if m.Collection != nil {
+		return nil, 0, fmt.Errorf("SCAN cannot list the keys of the collection %s; scan a row key of table %s", m.Pattern, m.Table.Name)
+	}
+	page := database.Page{Index: m.Index, Limit: min(count, maxPage)}
+	numbered := len(m.Index.Columns) == 1 && m.Index.Columns[0].Kind == schema.Int
+	switch p, known := r.cursors.Get(cursor); {
+	case cursor == 0:
+	case cursor%2 == 0 && numbered:
+		page.After = schema.NewRow(schema.ValueOf(strconv.FormatUint(cursor/2-1, 10)))
+	case known && p.index == m.Index:
+		page.After = p.after
+	default:
+		return nil, 0, errors.New("invalid cursor: it has expired, or is from another proxy or pattern; start again from 0")
+	}
+	if rows, err = r.List(ctx, page); err != nil {
+		return nil, 0, fault.Classify(err)
+	}
+	if len(rows) == page.Limit {
+		last := m.Index.Key(rows[len(rows)-1])
+		if n, err := strconv.ParseUint(last.At(0).Text, 10, 64); numbered && err == nil && n < cursorLimit/2-1 {
+			next = 2 * (n + 1)
+		} else {
+			next = r.env.Clock.Random()%cursorLimit | 1
+			r.cursors.Add(next, place{m.Index, last})
+		}
+	}
+	now := time.Now()
+	return slices.DeleteFunc(rows, func(row schema.Row) bool { return m.Table.Expired(row, now) }), next, nil
+}
+
+// List reads a page from the database.
+func (r *Reader) List(ctx context.Context, page database.Page) ([]schema.Row, error) {
+	ctx, cancel := context.WithTimeout(ctx, r.env.Timeout)
+	defer cancel()
+	r.env.queries.Add(1)
+	return r.env.DB.List(ctx, page)
+}

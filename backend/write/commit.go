@@ -1,0 +1,190 @@
+package write
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/cache/shared"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/fault"
+	"github.com/throughline/throughline/backend/rows"
+)
+
+// commitTimeout ends well within the life that Fence.Check vouches for.
+const commitTimeout = 4 * time.Second
+
+// A Transaction is a Tx on the database.
+type Transaction struct {
+	*Tx
+	target    *sqlTarget
+	committer *Committer
+}
+
+func (c *Committer) begin(ctx context.Context, indexes rows.Indexes, lockWait time.Duration) (*Transaction, error) {
+	sql, err := c.DB.Begin(ctx, lockWait)
+	if err != nil {
+		return nil, err
+	}
+	w := newWorkspace(indexes)
+	target := &sqlTarget{workspace: w, env: c.env, ctx: ctx, sql: sql, refreshed: map[string]refresh{}}
+	return &Transaction{&Tx{workspace: w, env: c.env, target: target, now: time.Now()}, target, c}, nil
+}
+
+// BeginQueued starts a Transaction that applies queued writes, to the tables that
+// the caller adds to indexes.
+func (c *Committer) BeginQueued(ctx context.Context, indexes rows.Indexes) (*Transaction, error) {
+	t, err := c.begin(ctx, indexes, c.Timeout)
+	if err == nil {
+		t.target.queued = true
+	}
+	return t, err
+}
+
+// SQL is for statements on rows that are not cached.
+func (t *Transaction) SQL() database.Tx { return t.target.sql }
+
+// Rollback ends the Transaction, unless Commit has.
+func (t *Transaction) Rollback() { t.SQL().Rollback() }
+
+// commit runs requests as one Transaction.
+func (c *Committer) commit(ctx context.Context, requests []*Request, lockWait time.Duration) error {
+	t, err := c.begin(ctx, c.Rows.Indexes, lockWait)
+	if err != nil {
+		return err
+	}
+	defer t.Rollback()
+	keys := KeysOf(requests)
+	if !slices.ContainsFunc(requests, needsLock) {
+		t.assume(keys)
+	} else if err := t.Lock(keys); err != nil {
+		return err
+	}
+	t.reapLocked(keys)
+	if err := t.Run(requests); err != nil || len(t.outdated) == 0 {
+		return err
+	}
+	return t.Commit(requests...)
+}
+
+// Commit fences what t has changed, commits it and invalidates. The fence comes after
+// the statements, which alone reveal old and new unique keys. requests are those
+// that have run in t, and may get an error although it has committed.
+func (t *Transaction) Commit(requests ...*Request) error {
+	c := t.committer
+	sent, err := t.fence(slices.ContainsFunc(requests, func(r *Request) bool { return r.needsFence }))
+	// The time runs from before the check, so that a stall after it sends nothing.
+	ctx, cancel := context.WithTimeout(context.Background(), min(c.Timeout, commitTimeout))
+	defer cancel()
+	if err = cmp.Or(err, sent.fence.Check()); err != nil {
+		t.Rollback()
+		sent.fence.Abandon()
+		return err
+	}
+
+	err = t.SQL().Commit(ctx)
+	if unknown, ok := errors.AsType[*database.UnknownError](err); ok {
+		c.Log.Warn("the outcome of a commit is unknown", "error", unknown.Cause)
+		sent.fence.Doubt()
+		c.outwait(&unknownCommit{sent, unknown.Over, time.Now().Add(maxDoubt)})
+		return err
+	} else if err != nil {
+		sent.fence.Abandon()
+		return err
+	}
+	c.commits.Add(1)
+	c.writes.Add(uint64(len(requests)))
+	if err := c.lift(sent); err != nil {
+		failUncovered(requests, err)
+	} else if sent.reread != nil {
+		c.Cache.Read(sent.reread, time.Now().Add(c.Timeout))
+	}
+	return nil
+}
+
+// A sentCommit is what must be done once a commit has ended.
+type sentCommit struct {
+	fence    *cache.Fence
+	outdated []string       // all the names
+	eventual []string       // those that skip the fence
+	reread   []*cache.Entry // the rows to refresh that the fence does not carry
+}
+
+// fence raises it, and returns an error unless t may commit.
+func (t *Transaction) fence(required bool) (sentCommit, error) {
+	c := t.committer
+	sent := sentCommit{outdated: t.outdated.Sorted()}
+	o := cache.FenceOptions{Queued: t.target.queued}
+	for _, name := range sent.outdated {
+		if c.Rows.Policy(name).Fencing == rows.Skipped {
+			sent.eventual = append(sent.eventual, name)
+		} else {
+			o.Names = append(o.Names, name)
+		}
+	}
+	var refreshed []*cache.Entry
+	for _, name := range slices.Sorted(maps.Keys(t.target.refreshed)) {
+		r := t.target.refreshed[name]
+		e := c.Rows.FreshEntry(r.table, r.primary, r.row)
+		refreshed = append(refreshed, e)
+		if !r.table.Triggers { // a deferred one may change it at the commit
+			o.Fresh = append(o.Fresh, e)
+		}
+	}
+
+	var err error
+	sent.fence, err = c.Cache.Raise(o)
+	unfenced := sent.eventual
+	wait, early := errors.AsType[shared.EpochWait](err)
+	switch {
+	case err == nil:
+	case errors.Is(err, shared.ErrPinned), early && (!wait.Unfenced() || !required):
+		return sent, err
+	case early:
+		return sent, errUnfenced(wait.Unwrap()) // waiting would not help it
+	case required:
+		return sent, errUnfenced(err)
+	default: // the cache is off
+		unfenced = sent.outdated
+	}
+	for _, e := range refreshed {
+		if e.Stored == "" {
+			sent.reread = append(sent.reread, e.Source.Entry(e.Name, e.Key))
+		}
+	}
+	if c.Repairs == nil {
+		return sent, nil
+	}
+	// The invalidation of a write without a fence must survive this proxy.
+	return sent, c.Repairs.Enqueue(t.target.ctx, t.SQL(), unfenced)
+}
+
+func errUnfenced(cause error) error {
+	return fmt.Errorf("%w, and the write changes a table with consistency: strong or write: behind", cause)
+}
+
+func (c *Committer) lift(sent sentCommit) error {
+	_ = c.Cache.Invalidate(sent.eventual, cache.Eventually) // which cannot fail
+	for _, name := range sent.outdated {
+		if again := c.Rows.Policy(name).InvalidateAgain; again > 0 {
+			c.delayed.add(time.Now().Add(again), name)
+		}
+	}
+	return sent.fence.Lift()
+}
+
+// failUncovered fails the committed requests that may not be acknowledged while old copies remain.
+func failUncovered(requests []*Request, err error) {
+	anyMayGoOn := requests == nil || slices.ContainsFunc(requests, func(r *Request) bool { return !r.needsFence })
+	covered := anyMayGoOn && cache.Cover(err)
+	for _, r := range requests {
+		if r.Err == nil && (r.needsFence || !covered) {
+			r.Err = fault.Unknown(fmt.Errorf("the write was committed, but cached copies may remain: %w", err))
+		}
+	}
+}

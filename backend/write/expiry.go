@@ -1,0 +1,58 @@
+package write
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/schema"
+)
+
+const (
+	sweepEvery = 2 * time.Second
+	// sweepShare stretches that for a table that is slow to search, so that
+	// sweeping takes at most one part in this many of the time.
+	sweepShare = 100
+	sweepBatch = 500
+)
+
+// KeepSwept deletes t's expired rows until the store closes.
+func (w *Writer) KeepSwept(t *schema.Table) {
+	for pause := sweepEvery; w.Clock.Sleep(w.Closing, pause); {
+		searching, err := w.Sweep(t)
+		pause = max(sweepEvery, searching*sweepShare)
+		if err != nil && w.Closing.Err() == nil {
+			w.Log.Warn("cannot delete expired rows", "table", t.ID(), "error", err)
+			pause = max(pause, time.Minute)
+		}
+	}
+}
+
+// Sweep deletes them once, and returns how long its last search took.
+func (w *Writer) Sweep(t *schema.Table) (searching time.Duration, failure error) {
+	page := database.Page{Index: t.Primary, Limit: sweepBatch, ExpiredBy: time.Now()}
+	for {
+		began := time.Now()
+		expired, err := w.Rows.List(w.Closing, page)
+		searching = time.Since(began)
+		if err != nil {
+			return searching, err
+		}
+		requests := make([]*Request, len(expired))
+		for i, row := range expired {
+			page.After = t.Primary.Key(row)
+			keys := []schema.Key{w.Rows.Indexes[t.Primary].WholeKey(page.After)}
+			requests[i] = &Request{Keys: keys, Apply: func(tx *Tx) error {
+				tx.reapLocked(keys) // unless it has been written meanwhile
+				return nil
+			}}
+		}
+		w.Write(requests)
+		for _, r := range requests {
+			failure = cmp.Or(r.Err, failure)
+		}
+		if len(expired) < sweepBatch {
+			return searching, failure
+		}
+	}
+}

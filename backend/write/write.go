@@ -1,0 +1,236 @@
+// Package write owns the write path: how requests share a transaction, the rules
+// for changing a row, the statements that they become, and the fence around the commit.
+//
+// A write reads from top to bottom as write.go, tx.go, staging.go, statements.go and commit.go.
+package write
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/throughline/throughline/backend/batch"
+	"github.com/throughline/throughline/backend/cache/shared"
+	"github.com/throughline/throughline/backend/database"
+	"github.com/throughline/throughline/backend/fault"
+	"github.com/throughline/throughline/backend/rows"
+	"github.com/throughline/throughline/schema"
+)
+
+const (
+	// maxGroup bounds the keys of the requests that share a commit.
+	maxGroup = 1000
+	// groupLockWait is how long a group waits for one row before it is split.
+	groupLockWait = 100 * time.Millisecond
+	// maxConflicts bounds the runs of a request that keeps losing to others.
+	maxConflicts = 16
+	// QueueLanes is how many groups are on their way into the Queue at once.
+	QueueLanes = 4
+)
+
+// A Request is an atomic change of rows.
+type Request struct {
+	Keys []schema.Key // every key that Apply uses
+	// Apply runs on another goroutine while Write blocks. It may run more than
+	// once, and only the last run counts. An error undoes all that it did.
+	Apply func(tx *Tx) error
+	// Overwrite promises that Apply only Sets the value column of each key.
+	Overwrite bool
+	Err       error
+
+	needsFence bool // it changes a table whose Fencing is Required
+	synced     bool // the writes queued before it are in the database
+}
+
+// A Queue takes the requests of tables with write: behind.
+type Queue interface {
+	// Commit runs requests as one Tx, and sets each one's Err. Its own error undoes them all.
+	Commit(ctx context.Context, requests []*Request, lockWait time.Duration) error
+	// Sync returns once the writes queued so far are in the database.
+	Sync(ctx context.Context) error
+}
+
+// A Writer takes requests to the database, or to the Queue. It is safe for concurrent use.
+type Writer struct {
+	*env
+	queue          Queue
+	direct, queued route
+}
+
+// A route is the way to one target. Requests that wait on it together share a commit.
+type route = *batch.Queue[*job]
+
+// NewWriter returns one that commits through c. queue is nil if no table has write: behind.
+func NewWriter(c *Committer, queue Queue) *Writer {
+	w := &Writer{env: c.env, queue: queue}
+	w.direct = w.newRoute(c.commit, 8)
+	if queue != nil {
+		w.queued = w.newRoute(queue.Commit, QueueLanes)
+	}
+	return w
+}
+
+// A job is a run of one caller's requests.
+type job struct {
+	requests  []*Request
+	err       error // why the transaction failed, whoever's fault it was
+	company   int   // how many jobs were in it
+	conflicts int
+}
+
+func (w *Writer) newRoute(commit func(context.Context, []*Request, time.Duration) error, lanes int) route {
+	run := func(ctx context.Context, jobs []*job) {
+		var requests []*Request
+		for _, j := range jobs {
+			requests = append(requests, j.requests...)
+		}
+		lockWait := w.Timeout
+		if len(requests) > 1 {
+			lockWait = groupLockWait
+		}
+		err := commit(ctx, requests, lockWait)
+		for _, j := range jobs {
+			j.err, j.company = err, len(jobs)
+		}
+	}
+	return &batch.Queue[*job]{Run: run, MaxSize: maxGroup, Patience: 3 * time.Millisecond, Lanes: lanes, Clock: w.Clock, Log: w.Log}
+}
+
+// Write applies requests in order and sets each one's Err. They share commits with
+// each other and with other callers', but each fails alone.
+func (w *Writer) Write(requests []*Request) {
+	deadline := time.Now().Add(w.Timeout)
+	for len(requests) > 0 {
+		via := w.routeOf(requests[0])
+		n := slices.IndexFunc(requests, func(r *Request) bool { return w.routeOf(r) != via })
+		if n < 0 {
+			n = len(requests)
+		}
+		w.submit(via, requests[:n], deadline)
+		requests = requests[n:]
+	}
+}
+
+func (w *Writer) routeOf(r *Request) route {
+	if len(r.Keys) > 0 && !slices.ContainsFunc(r.Keys, func(key schema.Key) bool { return !rows.Queued(key) }) {
+		return w.queued
+	}
+	return w.direct
+}
+
+// submit returns once each request has its answer.
+func (w *Writer) submit(via route, requests []*Request, deadline time.Time) {
+	j, terms := w.newJob(requests, deadline)
+	for j.requests != nil {
+		if err := via.Do(j, terms); errors.Is(err, batch.ErrPanic) {
+			j.fail(fault.Unknown(err))
+			return
+		} else if err != nil {
+			j.fail(err)
+			return
+		}
+		switch j.next(via == w.direct) {
+		case done:
+			return
+		case fail:
+			j.fail(j.err)
+			return
+		case retry:
+			j.conflicts++
+		case awaitRecord:
+			if !shared.Await(j.err, deadline) { // only now, as no row is locked
+				j.fail(j.err)
+				return
+			}
+		case leaveGroup:
+			terms.Company = j.company / 2
+		case halve:
+			half := len(j.requests) / 2
+			w.submit(via, j.requests[:half], deadline)
+			w.submit(via, j.requests[half:], deadline)
+			return
+		case syncAndGoDirect:
+			if !w.syncBy(deadline) {
+				j.fail(shared.ErrPinned)
+				return
+			}
+			j.requests[0].synced = true
+			via = w.direct
+		}
+	}
+}
+
+// newJob fails the requests that have no chance at present.
+func (w *Writer) newJob(requests []*Request, deadline time.Time) (*job, batch.Terms) {
+	j := &job{}
+	terms := batch.Terms{Deadline: deadline}
+	for _, r := range requests {
+		if rows.NeedFence(r.Keys) && !w.Cache.Reachable() {
+			r.Err = fault.Classify(errUnfenced(shared.ErrAway))
+			continue
+		}
+		j.requests = append(j.requests, r)
+		for _, key := range r.Keys {
+			if x := w.Rows.Indexes.Of(key); x != nil {
+				terms.Names = append(terms.Names, x.Name(schema.Row(key.ID)))
+			}
+		}
+	}
+	terms.Size = len(terms.Names)
+	return j, terms
+}
+
+// A step is what follows a job's transaction.
+type step uint8
+
+const (
+	done step = iota
+	fail
+	retry
+	awaitRecord
+	// A failed transaction has written nothing, so it is split until the culprit is alone.
+	leaveGroup
+	halve
+	syncAndGoDirect
+)
+
+func (j *job) next(direct bool) step {
+	_, early := errors.AsType[shared.EpochWait](j.err)
+	switch {
+	case j.err == nil:
+		return done
+	case errors.Is(fault.Classify(j.err), fault.ErrUnknown):
+		return fail
+	case early:
+		return awaitRecord
+	case direct && errors.Is(j.err, database.ErrUnavailable): // a queued write needs it only for a cold row
+		return fail
+	case j.company > 1:
+		return leaveGroup
+	case len(j.requests) > 1:
+		return halve
+	case errors.Is(j.err, database.ErrConflict) && j.conflicts < maxConflicts:
+		return retry
+	case errors.Is(j.err, ErrNeedsDatabase), errors.Is(j.err, shared.ErrPinned):
+		return syncAndGoDirect
+	}
+	return fail
+}
+
+func (j *job) fail(err error) {
+	hidesRows := func(key schema.Key) bool { return key.Mapping.Table.Viewer != "" }
+	taken, rejected := errors.AsType[*database.RejectedError](err)
+	if rejected && errors.Is(err, database.ErrConflict) && slices.ContainsFunc(j.requests[0].Keys, hidesRows) {
+		err = taken // by a row that this role cannot see, so trying again is of no use
+	}
+	for _, r := range j.requests {
+		r.Err = fault.Classify(err)
+	}
+}
+
+func (w *Writer) syncBy(deadline time.Time) bool {
+	ctx, cancel := context.WithDeadline(w.Closing, deadline)
+	defer cancel()
+	return w.queue.Sync(ctx) == nil
+}
