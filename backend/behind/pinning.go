@@ -228,6 +228,14 @@ func movesKey(r *write.Row, kind write.Kind, after schema.Row) bool {
 	})
 }
 
+// leftPinned returns those of the names whose rows were read from a pin, and not changed.
+func (p *pinning) leftPinned(names []string) []string {
+	return slices.DeleteFunc(names, func(name string) bool {
+		e := p.read[name]
+		return e == nil || e.Pin == "" || p.changed[name] != nil
+	})
+}
+
 // swaps returns what must be unchanged of each row that was read, and the new pins.
 func (p *pinning) swaps() []redis.Swap {
 	swaps := make([]redis.Swap, 0, len(p.read))

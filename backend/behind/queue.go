@@ -109,8 +109,16 @@ func (q *Queue) try(p *pinning, requests []*write.Request) error {
 	if err := tx.Lock(write.KeysOf(requests)); err != nil {
 		return err
 	}
-	if err := tx.Run(requests); err != nil || len(p.records) == 0 {
+	if err := tx.Run(requests); err != nil {
 		return err
+	}
+	// A removal that finds nothing may have read a write that is not acknowledged yet,
+	// and its own reply must not be followed by the old row.
+	if q.Cache.Invalidate(p.leftPinned(tx.Outdated()), cache.Everywhere) != nil {
+		return shared.ErrAway
+	}
+	if len(p.records) == 0 {
+		return nil
 	}
 	return q.append(p.records, p.swaps())
 }

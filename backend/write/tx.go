@@ -33,6 +33,9 @@ func (tx *Tx) doom(err error) {
 	}
 }
 
+// Outdated lists the entries and tables that the transaction has outdated or evicted.
+func (tx *Tx) Outdated() []string { return tx.outdated.Sorted() }
+
 // KeysOf returns those of all the requests.
 func KeysOf(requests []*Request) (keys []schema.Key) {
 	for _, r := range requests {
