@@ -105,7 +105,7 @@ func randomLatency(w *sched.World) wire.Latency {
 	return wire.Latency{Usual: sched.Pick(w, ms/10, ms/4, ms), Slow: sched.Pick(w, 4*ms, 20*ms), SlowOneIn: sched.Pick(w, 0, 8, 40)}
 }
 
-func (p plan) String() string {
+func (p plan) summary() string {
 	return fmt.Sprintf("%s: %d proxies, consistency %s, write %s, changes %q, max_staleness %v, ttl %v, installed %t, drift %v",
 		p.name, p.proxyCount, p.consistency, p.write, p.changes, p.maxStaleness, p.ttl, p.installed, p.drift)
 }

@@ -69,7 +69,7 @@ func (s *Server) info(args []string) reply {
 	if s.replica {
 		role = "slave"
 	}
-	var lines string
+	var text strings.Builder
 	for _, section := range [...]struct{ name, lines string }{
 		{"Server", "run_id:" + s.run},
 		{"Memory", "maxmemory_policy:volatile-lru"},
@@ -77,10 +77,10 @@ func (s *Server) info(args []string) reply {
 		{"Replication", "role:" + role + "\r\nmaster_replid:" + s.history},
 	} {
 		if len(args) == 0 || strings.EqualFold(args[0], section.name) {
-			lines += "# " + section.name + "\r\n" + section.lines + "\r\n"
+			text.WriteString("# " + section.name + "\r\n" + section.lines + "\r\n")
 		}
 	}
-	return bulk(lines)
+	return bulk(text.String())
 }
 
 func (s *Server) publish(args []string) reply {

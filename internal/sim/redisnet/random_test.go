@@ -46,7 +46,7 @@ var calls = map[string]func(q *sequence) (keys string, args []string){
 	"raise":   func(*sequence) (string, []string) { return "epoch", []string{"notices", "all"} },
 	"renew":   func(q *sequence) (string, []string) { return "leases", []string{q.proxy(), "notices", "echo"} },
 	"claim":   func(q *sequence) (string, []string) { return "claim", []string{q.token(), life} },
-	"reload":  func(q *sequence) (string, []string) { return "claim other", []string{life} },
+	"reload":  func(*sequence) (string, []string) { return "claim other", []string{life} },
 	"reopen":  func(q *sequence) (string, []string) { return "roster", []string{q.token()} },
 	"trust":   func(q *sequence) (string, []string) { return "roster", []string{q.token()} },
 	"extend":  func(q *sequence) (string, []string) { return "a b c", []string{q.token(), life} },
