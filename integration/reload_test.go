@@ -101,12 +101,14 @@ func TestFeedGoesOnAfterAReload(t *testing.T) {
 func TestReloadKeepsWhatRedisIsOwed(t *testing.T) {
 	db, server := harness.SQLite(t, shopTables), testserver.StartRedis(t)
 	link := testserver.NewLink(t, server.Addr)
-	p := harness.Serve(t, db.URL, "redis://"+link.Addr, shopMapping)
+	// Without the epoch record and a bound, only the proxy's memory has the invalidation.
+	const file = `{changes: off, mappings: [{key: "user:{id}:name", table: users, value: name, consistency: eventual}]}`
+	p := harness.Serve(t, db.URL, "redis://"+link.Addr, file)
 	c := p.Client()
 	c.Expect("GET user:1:name", "Ada")
 	link.Cut()
 	c.Expect("SET user:1:name Grace", "OK")
-	harness.Contains(t, p.Reload(shopMapping), "msg=reloaded")
+	harness.Contains(t, p.Reload(file), "msg=reloaded")
 	link.Restore()
 	testserver.Eventually(t, "the row is cached again", func() bool {
 		c.Expect("GET user:1:name", "Grace")

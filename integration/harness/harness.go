@@ -39,13 +39,21 @@ var build = sync.OnceValue(func() error {
 
 var buildPlain = sync.OnceValue(func() error { return compile(binary+"-plain", false) })
 
+// compile has go run hand over the binary, since that caches it for the tests of other packages.
 func compile(path string, race bool) error {
-	out, err := exec.Command("go", "build", fmt.Sprint("-race=", race), "-buildvcs=false", "-o", path,
-		"github.com/throughline/throughline").CombinedOutput()
-	if err != nil {
+	cmd := exec.Command("go", "run", fmt.Sprint("-race=", race), "-buildvcs=false", "-exec", "cp", "github.com/throughline/throughline", path)
+	if !race {
+		cmd.Env = PlainBuild()
+	}
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("building the binary: %w\n%s", err, out)
 	}
 	return nil
+}
+
+// PlainBuild is the environment of a build that shares its packages with a release's.
+func PlainBuild() []string {
+	return append(os.Environ(), "CGO_ENABLED=0", "GOFLAGS=-trimpath -buildvcs=false")
 }
 
 // WithoutRace makes a Command run a build without the race detector, which

@@ -107,6 +107,7 @@ func (s setup) start(t testing.TB, proxies int) *run {
 		settled: map[int]Row{}, tally: tally{injected: map[string]int{}},
 	}
 	if s.installed {
+		s.policy += ", max_staleness: 1m" // a copy that a fault has left stale must not end before it is read
 		var addrs []string
 		for _, server := range r.redis.servers {
 			addrs = append(addrs, server.Addr)

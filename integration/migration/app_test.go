@@ -36,7 +36,9 @@ type language struct {
 var languages = []language{
 	{"go", "app.go", func(t *testing.T, source string) []string {
 		binary := strings.TrimSuffix(source, ".go")
-		if out, err := exec.Command("go", "build", "-o", binary, source).CombinedOutput(); err != nil {
+		build := exec.Command("go", "build", "-o", binary, source)
+		build.Env = harness.PlainBuild()
+		if out, err := build.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, out)
 		}
 		return []string{binary}

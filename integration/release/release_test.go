@@ -34,7 +34,7 @@ func freeAddr(t *testing.T) string { return "127.0.0.1:" + strconv.Itoa(testserv
 
 func release(dist, version string, targets ...string) *exec.Cmd {
 	cmd := exec.Command(root+"/scripts/release", targets...)
-	cmd.Env = append(os.Environ(), "DIST="+dist, "VERSION="+version)
+	cmd.Env = append(harness.PlainBuild(), "DIST="+dist, "VERSION="+version)
 	return cmd
 }
 

@@ -164,8 +164,11 @@ func TestStrangersAreNeverUsed(t *testing.T) {
 		split, heir := r.pair()
 		s := r.open(r.primary.addr, other.primary.addr, split.addr, heir.addr)
 		s.awaitUse(3, 0)
-		split.Promote()
 		heir.follow(split)
+		r.write(r.primary, 1)
+		r.await(heir, 1) // one that is ahead of split could not follow it past the promotion
+		r.await(split, 1)
+		split.Promote()
 		r.write(split, 200)
 		r.await(heir, 200)
 		s.awaitProblem(2, "takes writes")

@@ -112,7 +112,7 @@ func TestQueuedWritesArriveOnce(t *testing.T) {
 }
 
 func TestAuditFindsAndRepairsEveryRow(t *testing.T) {
-	onEachTopology(t, "mappings: [{key: 'item:{id}', table: items, value: n}]", func(d deployment) {
+	onEachTopology(t, "changes: off\nmappings: [{key: 'item:{id}', table: items, value: n}]", func(d deployment) {
 		readAll := func(want string) {
 			for _, c := range d.clients {
 				for id := 1; id <= rows; id++ {

@@ -47,7 +47,7 @@ func TestCheckListsEveryKindOfProblemAtOnce(t *testing.T) {
 		"error: tls: …a.crt",
 		"error: redis 127.0.0.1…does not answer",
 		`warning: key "g:{id}": …cannot fill body of`,
-		"warning: repair queue: …throughline install",
+		"warning: epoch record: …throughline install",
 	}
 	finds(t, "\ufeff"+strings.ReplaceAll(file, "\n", "\r\n"), wanted...)
 	output := finds(t, file, wanted...)
@@ -60,13 +60,13 @@ func TestCheckListsEveryKindOfProblemAtOnce(t *testing.T) {
 func TestCheckGoesOnPastWhatIsMissing(t *testing.T) {
 	t.Parallel()
 	url, dead := harness.SQLite(t, users).URL, "redis: redis://"+freeAddr(t)
-	const noRedis, noQueue = "error: redis …does not answer", "warning: repair queue"
+	const noRedis, noRecord = "error: redis …does not answer", "warning: epoch record"
 	finds(t, "", "error: mapping.yaml:1: the file is empty")
 	finds(t, "mappings: [\n", "error: mapping.yaml:…not valid YAML")
 	finds(t, dead+"\nmappings: ["+mapUsers+"]", "error: …database is missing", noRedis)
-	finds(t, dead+"\ndatabase: "+url, "error: …mappings is missing", noRedis, noQueue)
+	finds(t, dead+"\ndatabase: "+url, "error: …mappings is missing", noRedis, noRecord)
 	finds(t, fileOf("${NO_SUCH_VARIABLE}", dead, mapUsers), "error: …NO_SUCH_VARIABLE", noRedis)
-	finds(t, fileOf(url, dead, `{key: "a:{id}", table: nothing}`), "error: …no table", noRedis, noQueue)
+	finds(t, fileOf(url, dead, `{key: "a:{id}", table: nothing}`), "error: …no table", noRedis, noRecord)
 	lacks(t, finds(t, fileOf("postgres://u:s3cr3t@"+freeAddr(t)+"/db", dead, mapUsers), "error: database: …refused", noRedis), "s3cr3t")
 }
 

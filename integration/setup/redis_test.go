@@ -30,7 +30,7 @@ func TestCheckOfRedisSettings(t *testing.T) {
 	url, server := harness.SQLite(t, users).URL, testserver.StartRedis(t)
 	plain, behind := fileOf(url, "redis: "+server.URL, mapUsers), fileOf(url, "redis: "+server.URL, mapBehind)
 	const unbounded, volatile = "warning: redis …no maxmemory", "error: redis …append-only…volatile: true"
-	finds(t, behind, "error: write: behind: …throughline install", unbounded, volatile)
+	finds(t, behind, "error: write: behind: …throughline install", "warning: epoch record", unbounded, volatile)
 	harness.Install(t, "", "", behind)
 	finds(t, behind+"write_behind: {volatile: true}", unbounded)
 	tell(t, server, "CONFIG SET maxmemory 100mb")
@@ -71,10 +71,10 @@ func TestCheckAsksEveryMaster(t *testing.T) {
 	url, cluster := harness.SQLite(t, users).URL, testserver.StartCluster(t, 0, "--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru")
 	last := cluster.Nodes[2]
 	tell(t, last, "CONFIG SET maxmemory-policy noeviction")
-	full, noQueue := "warning: redis "+last.Addr+": …noeviction", "warning: repair queue"
-	finds(t, fileOf(url, "redis: "+cluster.URL, mapUsers), full, noQueue, "warning: epoch record: …throughline install")
+	full, noRecord := "warning: redis "+last.Addr+": …noeviction", "error: epoch record: …throughline install"
+	finds(t, fileOf(url, "redis: "+cluster.URL, mapUsers), full, noRecord)
 	strong := fileOf(url, "redis: "+cluster.URL, `{key: "user:{id}", table: users, consistency: strong}`)
-	finds(t, strong, full, noQueue, "error: epoch record: …throughline install")
+	finds(t, strong, full, noRecord)
 	harness.Install(t, "", "", strong)
 	finds(t, strong, full)
 	finds(t, fileOf(url, "redis: redis://"+last.Addr, mapUsers), full, "error: redis …redis+cluster://")
