@@ -66,12 +66,14 @@ func TestLimitedCopyIsNotDroppedEarly(t *testing.T) {
 	w := newWorld(t)
 	n := w.node(setup{})
 	key := n.key("name:1")
-	at := time.Now().Add(time.Second).Truncate(100 * time.Millisecond).Add(99 * time.Millisecond)
-	n.must(&write.Request{Keys: []schema.Key{key}, Apply: func(tx *write.Tx) error { return tx.LimitCopy(key, at) }})
-	time.Sleep(time.Until(at) - 50*time.Millisecond)
-	_, _ = n.get("name:1")
-	inTime := time.Now().Before(at)
-	testserver.Eventually(t, "the copy goes", func() bool { return !inTime || n.Explain(key).Tier == "database" })
+	testserver.Eventually(t, "a read falls just before the time", func() bool {
+		at := time.Now().Add(300 * time.Millisecond).Truncate(100 * time.Millisecond).Add(99 * time.Millisecond)
+		n.must(&write.Request{Keys: []schema.Key{key}, Apply: func(tx *write.Tx) error { return tx.LimitCopy(key, at) }})
+		time.Sleep(time.Until(at) - 50*time.Millisecond)
+		n.want("name:1", "A")
+		return time.Now().Before(at)
+	})
+	testserver.Eventually(t, "the copy goes", func() bool { return n.Explain(key).Tier == "database" })
 }
 
 func TestBoundsHoldThroughEveryView(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -211,21 +212,41 @@ func TestStartingAProxyKeepsTheCache(t *testing.T) {
 	}
 }
 
+// awaitExtension waits until a key's fence, which holds its expiry, has changed twice.
+func (w *world) awaitExtension(n *node, key string) {
+	w.t.Helper()
+	stored, seen := w.redisKey(n, key), map[string]bool{}
+	testserver.Eventually(w.t, "the fence is extended", func() bool {
+		if fence := w.redis.Get(w.t.Context(), stored).Val(); strings.HasPrefix(fence, "F") {
+			seen[fence] = true
+		}
+		return len(seen) > 2
+	})
+}
+
+func TestAPanicDuringACommitLeavesNothingStaleOrFenced(t *testing.T) {
+	inEveryMode(t, func(t *testing.T, _ *world, n *node) {
+		n.want("name:1", "A")
+		n.db.afterCommit.do(func() error { panic("on purpose") })
+		if err := n.try(n.setting("name:1", "B")); !errors.Is(err, fault.ErrUnknown) {
+			t.Errorf("err = %v", err)
+		}
+		n.want("name:1", "B")
+		n.wantCached("name:1", "B")
+	})
+}
+
 func TestUnknownCommitStaysFencedUntilItIsOver(t *testing.T) {
 	w := newWorld(t)
 	a, b := w.node(setup{}), w.node(setup{})
 	var over atomic.Bool
-	var asked atomic.Int32
 	a.db.beforeCommit.do(func() error {
-		return &database.UnknownError{Cause: errors.New("no reply"), Over: func(context.Context) bool {
-			asked.Add(1)
-			return over.Load()
-		}}
+		return &database.UnknownError{Cause: errors.New("no reply"), Over: func(context.Context) bool { return over.Load() }}
 	})
 	if err := a.try(a.adding("visits:1", 1)); !errors.Is(err, fault.ErrUnknown) {
 		t.Errorf("err = %v", err)
 	}
-	testserver.Eventually(t, "the fence is extended", func() bool { return asked.Load() > 1 })
+	w.awaitExtension(a, "visits:1")
 	b.want("visits:1", "0")
 	w.exec("UPDATE users SET visits = 1") // the commit lands late
 	b.want("visits:1", "1")
@@ -251,7 +272,10 @@ func TestUnknownCommitStaysFencedAcrossAReload(t *testing.T) {
 		}
 		heir.TakeOver(old.Store, func() {})
 		before := asked.Load()
-		testserver.Eventually(t, "the fence is still extended", func() bool { return asked.Load() > before+1 })
+		testserver.Eventually(t, "the heir asks about the commit", func() bool { return asked.Load() > before+1 })
+		if !c.singleNode {
+			w.awaitExtension(heir, "visits:1")
+		}
 		heir.want("visits:1", "0")
 		w.exec("UPDATE users SET visits = 1") // the commit lands late
 		heir.want("visits:1", "1")

@@ -29,7 +29,7 @@ type localHits struct {
 // now returns a moment after the arrival of the request at hand.
 func (h *localHits) now() clock.Instant {
 	if h.arrived == 0 {
-		h.arrived = clock.System.Now()
+		h.arrived = h.Store.Now()
 	}
 	return h.arrived
 }

@@ -85,7 +85,8 @@ func (q *Queue) Commit(ctx context.Context, requests []*write.Request, lockWait 
 		if tries == 1 && q.guessPause.Add(-1) < 0 {
 			p.recent = q.recent
 		}
-		switch err := q.try(p, requests); {
+		err := q.try(p, requests)
+		switch {
 		case errors.Is(err, redis.ErrUnsure):
 			return fault.Unknown(err)
 		case p.guessed && (err != nil || len(p.records) == 0):

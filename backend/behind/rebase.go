@@ -3,7 +3,6 @@ package behind
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/throughline/throughline/backend/behind/format"
 	"github.com/throughline/throughline/backend/cache/redis"
@@ -16,8 +15,8 @@ const maxRebases = 50
 // rebase corrects the pins of rows that are written too often ever to be
 // unpinned, so that they show a restock, a default or a dead letter. What it
 // leaves undone, the next round does.
-func (f *Flusher) rebase(ctx context.Context, names []string, flushed map[string]format.Change) error {
-	if len(names) == 0 {
+func (f *Flusher) rebase(ctx context.Context, pinned []string, flushed map[string]format.Change) error {
+	if len(pinned) == 0 {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, f.Timeout)
@@ -29,15 +28,15 @@ func (f *Flusher) rebase(ctx context.Context, names []string, flushed map[string
 	}
 	defer tx.Rollback()
 	var keys []schema.Key
-	names = slices.DeleteFunc(names, func(name string) bool {
+	var names []string
+	for _, name := range pinned {
 		c := flushed[name]
-		x, err := tx.primaryOf(c.Table)
-		if err != nil || x.Table.Viewer != "" { // what this role sees must not reach the pin
-			return true
+		// What a role sees under row security must not reach the pin.
+		if x, err := tx.primaryOf(c.Table); err == nil && x.Table.Viewer == "" {
+			keys = append(keys, x.WholeKey(c.PrimaryKey()))
+			names = append(names, name)
 		}
-		keys = append(keys, x.WholeKey(c.PrimaryKey()))
-		return false
-	})
+	}
 	if err := tx.Lock(keys); err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ type Entry struct {
 	Shared bool       // it is to come from Redis, with Stored set if it is there
 
 	Tier   Tier // that answered
-	Unkept bool // it was loaded without a fill lease, so no tier has it
+	Unkept bool // it was loaded, and no tier has it
 
 	answered    bool // Value is set, or Err
 	ticket      local.Ticket

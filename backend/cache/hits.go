@@ -34,7 +34,7 @@ func (s *Source) peek(name []byte, arrived clock.Instant) local.Copy {
 	until := leases.LeasedUntil(&s.table.shared, shard)
 	found := s.lookUp(name, arrived, arrived < until)
 	if found.Usable && arrived >= until {
-		leases.RenewLease(shard)
+		leases.RenewLease(&s.table.shared, shard)
 		until = leases.LeasedUntil(&s.table.shared, shard)
 		found = s.lookUp(name, arrived, arrived < until)
 	}

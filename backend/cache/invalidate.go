@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -59,15 +58,15 @@ func (c *Cache) Invalidate(names []string, g Guarantee) error {
 	}
 	_, err := c.invalidate(&shared.Fence{Names: names, Foreign: g == Repaired}, false)
 	// No table has the empty name, and every shard gets it.
-	if g == Repaired && errors.Is(err, shared.ErrRefused) && c.Invalidate([]string{""}, Published) == nil {
-		return fmt.Errorf("%w: %s", shared.ErrRefused, strings.TrimPrefix(err.Error(), shared.ErrAway.Error()+": "))
+	if refusal, ok := errors.AsType[*shared.Refusal](err); ok && g == Repaired && c.Invalidate([]string{""}, Published) == nil {
+		return fmt.Errorf("refused by Redis: %w", refusal.Cause)
 	}
 	return err
 }
 
 // invalidate is the step that all invalidations and fences end in.
-func (c *Cache) invalidate(f *shared.Fence, insist bool) (intact bool, err error) {
-	intact, err = c.shared.Invalidate(f, insist)
+func (c *Cache) invalidate(f *shared.Fence, makeUp bool) (intact bool, err error) {
+	intact, err = c.shared.Invalidate(f, makeUp)
 	c.tables.Drop(f.Names)
 	return intact, err
 }
@@ -76,18 +75,20 @@ func (c *Cache) invalidate(f *shared.Fence, insist bool) (intact bool, err error
 const CoverLimit = 2 * epoch.LeaseWait
 
 func (c *Cache) invalidateEverywhere(f *shared.Fence) error {
-	deadline := time.Now().Add(CoverLimit)
-	for {
-		intact, err := c.invalidate(f, true)
-		if wait, ok := errors.AsType[shared.EpochWait](err); ok && !wait.Unfenced() && wait.Await(deadline) {
-			continue // on the new master
-		}
-		if err == nil && !intact && len(f.Names) > 0 {
-			// Someone may have cached the old value meanwhile, and has only now been told.
-			c.clock.Pause(shared.LeaseWait)
-		}
-		return err
+	intact, err := c.invalidate(f, true)
+	for deadline := time.Now().Add(CoverLimit); awaitNewMaster(err, deadline); {
+		intact, err = c.invalidate(f, true)
 	}
+	if err == nil && !intact && len(f.Names) > 0 {
+		// Someone may have cached the old value meanwhile, and has only now been told.
+		c.clock.Pause(shared.LeaseWait)
+	}
+	return err
+}
+
+func awaitNewMaster(err error, deadline time.Time) bool {
+	wait, ok := errors.AsType[shared.EpochWait](err)
+	return ok && !wait.Unfenced() && wait.Await(deadline)
 }
 
 // Cover reports whether no copy is served although invalidating it Everywhere has
@@ -156,8 +157,11 @@ func (c *Cache) sendUnsent() {
 	}
 	_ = u.sending.Acquire(context.Background()) // which never ends
 	defer u.sending.Release()
-	if names := u.take(); len(names) > 0 {
+	names := u.take()
+	defer u.count.Add(-int64(len(names)))
+	defer func() { u.add(names) }() // which only a panic leaves
+	if len(names) > 0 {
 		_, _ = c.invalidate(&shared.Fence{Names: names}, true) // a new master starts empty
-		u.count.Add(-int64(len(names)))
 	}
+	names = nil
 }

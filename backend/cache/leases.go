@@ -33,10 +33,12 @@ func (l *leases) renewInBackground(shard int) {
 	if renewing := &l.renewing[shard]; renewing.CompareAndSwap(false, true) {
 		l.clock.Go(func() {
 			defer renewing.Store(false)
-			l.RenewLease(shard)
+			l.RenewLease(nil, shard)
 		})
 	}
 }
 
 // CatchUp returns once the notices sent so far have been handled, unless Redis is away.
-func (c *Cache) CatchUp() { c.clock.Parallel(c.shared.Shards(), c.shared.RenewLease) }
+func (c *Cache) CatchUp() {
+	c.clock.Parallel(c.shared.Shards(), func(shard int) { c.shared.RenewLease(nil, shard) })
+}

@@ -77,7 +77,16 @@ func (c *Committer) commit(ctx context.Context, requests []*Request, lockWait ti
 // that have run in t, and may get an error although it has committed.
 func (t *Transaction) Commit(requests ...*Request) error {
 	c := t.committer
-	sent, err := t.fence(slices.ContainsFunc(requests, func(r *Request) bool { return r.needsFence }))
+	sent, raising := t.raiseFence()
+	defer func() {
+		if cause := recover(); cause != nil { // the commit may have been sent
+			t.Rollback()
+			sent.fence.Doubt()
+			_ = c.lift(sent)
+			panic(cause)
+		}
+	}()
+	err := t.admit(sent, raising, requests)
 	// The time runs from before the check, so that a stall after it sends nothing.
 	ctx, cancel := context.WithTimeout(context.Background(), min(c.Timeout, commitTimeout))
 	defer cancel()
@@ -101,22 +110,21 @@ func (t *Transaction) Commit(requests ...*Request) error {
 	c.writes.Add(uint64(len(requests)))
 	if err := c.lift(sent); err != nil {
 		failUncovered(requests, err)
-	} else if sent.reread != nil {
-		c.Cache.Read(sent.reread, time.Now().Add(c.Timeout))
+	} else if raising == nil {
+		c.reread(sent.refreshed)
 	}
 	return nil
 }
 
 // A sentCommit is what must be done once a commit has ended.
 type sentCommit struct {
-	fence    *cache.Fence
-	outdated []string       // all the names
-	eventual []string       // those that skip the fence
-	reread   []*cache.Entry // the rows to refresh that the fence does not carry
+	fence     *cache.Fence
+	outdated  []string       // all the names
+	eventual  []string       // those that skip the fence
+	refreshed []*cache.Entry // the rows to cache
 }
 
-// fence raises it, and returns an error unless t may commit.
-func (t *Transaction) fence(required bool) (sentCommit, error) {
+func (t *Transaction) raiseFence() (sentCommit, error) {
 	c := t.committer
 	sent := sentCommit{outdated: t.outdated.Sorted()}
 	o := cache.FenceOptions{Queued: t.target.queued}
@@ -127,41 +135,38 @@ func (t *Transaction) fence(required bool) (sentCommit, error) {
 			o.Names = append(o.Names, name)
 		}
 	}
-	var refreshed []*cache.Entry
 	for _, name := range slices.Sorted(maps.Keys(t.target.refreshed)) {
 		r := t.target.refreshed[name]
 		e := c.Rows.FreshEntry(r.table, r.primary, r.row)
-		refreshed = append(refreshed, e)
+		sent.refreshed = append(sent.refreshed, e)
 		if !r.table.Triggers { // a deferred one may change it at the commit
 			o.Fresh = append(o.Fresh, e)
 		}
 	}
-
 	var err error
 	sent.fence, err = c.Cache.Raise(o)
+	return sent, err
+}
+
+// admit returns an error unless t may commit, given how raising its fence went.
+func (t *Transaction) admit(sent sentCommit, raising error, requests []*Request) error {
 	unfenced := sent.eventual
-	wait, early := errors.AsType[shared.EpochWait](err)
-	switch {
-	case err == nil:
-	case errors.Is(err, shared.ErrPinned), early && (!wait.Unfenced() || !required):
-		return sent, err
-	case early:
-		return sent, errUnfenced(wait.Unwrap()) // waiting would not help it
+	required := slices.ContainsFunc(requests, func(r *Request) bool { return r.needsFence })
+	switch wait, early := errors.AsType[shared.EpochWait](raising); {
+	case raising == nil:
+	case early && required && wait.Unfenced():
+		return errUnfenced(wait.Unwrap()) // waiting would not help it
+	case early, errors.Is(raising, shared.ErrPinned):
+		return raising
 	case required:
-		return sent, errUnfenced(err)
+		return errUnfenced(raising)
 	default: // the cache is off
 		unfenced = sent.outdated
 	}
-	for _, e := range refreshed {
-		if e.Stored == "" {
-			sent.reread = append(sent.reread, e.Source.Entry(e.Name, e.Key))
-		}
+	if repairs := t.committer.Repairs; repairs != nil {
+		return repairs.Enqueue(t.target.ctx, t.SQL(), unfenced) // so that their invalidation survives this proxy
 	}
-	if c.Repairs == nil {
-		return sent, nil
-	}
-	// The invalidation of a write without a fence must survive this proxy.
-	return sent, c.Repairs.Enqueue(t.target.ctx, t.SQL(), unfenced)
+	return nil
 }
 
 func errUnfenced(cause error) error {
@@ -178,10 +183,23 @@ func (c *Committer) lift(sent sentCommit) error {
 	return sent.fence.Lift()
 }
 
+// reread caches the refreshed rows that the fence has not carried.
+func (c *Committer) reread(refreshed []*cache.Entry) {
+	var entries []*cache.Entry
+	for _, e := range refreshed {
+		if e.Stored == "" {
+			entries = append(entries, e.Source.Entry(e.Name, e.Key))
+		}
+	}
+	if entries != nil {
+		c.Cache.Read(entries, time.Now().Add(c.Timeout))
+	}
+}
+
 // failUncovered fails the committed requests that may not be acknowledged while old copies remain.
 func failUncovered(requests []*Request, err error) {
-	anyMayGoOn := requests == nil || slices.ContainsFunc(requests, func(r *Request) bool { return !r.needsFence })
-	covered := anyMayGoOn && cache.Cover(err)
+	allFailAnyway := len(requests) > 0 && !slices.ContainsFunc(requests, func(r *Request) bool { return !r.needsFence })
+	covered := !allFailAnyway && cache.Cover(err)
 	for _, r := range requests {
 		if r.Err == nil && (r.needsFence || !covered) {
 			r.Err = fault.Unknown(fmt.Errorf("the write was committed, but cached copies may remain: %w", err))

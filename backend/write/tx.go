@@ -65,6 +65,7 @@ func (tx *Tx) apply(r *Request) (err error) {
 		if cause := recover(); cause != nil {
 			tx.env.Log.Error("a write panicked", "panic", cause, "stack", string(debug.Stack()))
 			err = errors.New("internal error; see the proxy's log")
+			tx.doom(err) // it may have been sending other requests' changes
 		}
 	}()
 	return r.Apply(tx)

@@ -61,7 +61,7 @@ type Writer struct {
 // A route is the way to one target. Requests that wait on it together share a commit.
 type route = *batch.Queue[*job]
 
-// NewWriter returns one that commits through c. queue is nil if no table has write: behind.
+// NewWriter returns one that commits through c. queue is nil on a single node, where no table has write: behind.
 func NewWriter(c *Committer, queue Queue) *Writer {
 	w := &Writer{env: c.env, queue: queue}
 	w.direct = w.newRoute(c.commit, 8)

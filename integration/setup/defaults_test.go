@@ -116,7 +116,8 @@ func TestInitChoosesTheBestFeed(t *testing.T) {
 			step{"GRANT SELECT ON users TO app", "", "lacks the CREATE privilege"},
 			step{"GRANT CREATE ON SCHEMA public TO app", "", "does not own table users"},
 			step{"ALTER TABLE users OWNER TO app", "triggers", "REPLICATION"},
-			step{"ALTER ROLE app REPLICATION; GRANT CREATE ON DATABASE " + db.Value("SELECT current_database()") + " TO app", "log", ""})
+			step{"ALTER ROLE app REPLICATION; GRANT CREATE ON DATABASE " + db.Value("SELECT current_database()") + " TO app", "triggers", "guard"},
+			step{"ALTER ROLE app SUPERUSER", "log", ""})
 	})
 	t.Run("mysql", func(t *testing.T) {
 		t.Parallel()

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"strings"
 
+	"github.com/throughline/throughline/backend/changes/pglog"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/install"
 	"github.com/throughline/throughline/backend/survey"
@@ -47,6 +48,9 @@ func obstacles(ctx context.Context, db database.DB, f feed, kind schema.Changes,
 		return err
 	}
 	problems := []error{beyondInstall(f.Check(ctx))}
+	if log, ok := f.(*pglog.Feed); ok {
+		problems = append(problems, log.Guardable(ctx))
+	}
 	if len(statements) > 0 {
 		problems = append(problems, survey.MayCreateTables(ctx, db))
 		if kind == schema.ChangesTriggers {

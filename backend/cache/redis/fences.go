@@ -124,14 +124,14 @@ func (t *Tier) Extend(f *shared.Fence) {
 }
 
 // Invalidate implements shared.Tier.
-func (t *Tier) Invalidate(f *shared.Fence, insist bool) (intact bool, err error) {
+func (t *Tier) Invalidate(f *shared.Fence, makeUp bool) (intact bool, err error) {
 	v := t.views.Load()
 	parts := v.spread(f.Names)
 	listed := make([][]string, len(parts))
 	var broken atomic.Bool
 	errs := each(v, parts, func(h *shard, names []string) error {
 		found, err := h.invalidate(f, names)
-		if err != nil && insist {
+		if err != nil && makeUp {
 			h.postpone(names, err)
 		}
 		if found.broken {
@@ -143,7 +143,7 @@ func (t *Tier) Invalidate(f *shared.Fence, insist bool) (intact bool, err error)
 	err = t.judge(v, errs)
 	if strangers := strangersIn(listed, f.Names); len(strangers) > 0 && slices.Contains(errs, nil) {
 		broken.Store(true)
-		err = gravest(t.invalidateStrangers(strangers, insist), err)
+		err = gravest(t.invalidateStrangers(strangers, makeUp), err)
 	}
 
 	intact = !broken.Load()

@@ -43,9 +43,10 @@ func (t *Tier) LeasedUntil(table *shared.Table, shard int) clock.Instant {
 }
 
 // RenewLease implements shared.Tier.
-func (t *Tier) RenewLease(shard int) {
-	if r := t.remotes[shard]; t.clock.Now() >= clock.Instant(r.refusedUntil.Load()) {
-		_ = r.renewals.Do(struct{}{}, batch.Terms{}) // readers see for themselves whether it has worked
+func (t *Tier) RenewLease(table *shared.Table, shard int) {
+	h, now := t.remotes[shard].shard(), t.clock.Now()
+	if now >= clock.Instant(h.refusedUntil.Load()) && (table == nil || now < h.servesUntil(table)) {
+		_ = h.renewals.Do(struct{}{}, batch.Terms{}) // readers see for themselves whether it has worked
 	}
 }
 

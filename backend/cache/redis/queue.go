@@ -98,7 +98,7 @@ func (q *Queue) Append(b Batch, swaps []Swap) (id string, err error) {
 				switch {
 				case isRefusal(err):
 				case err != nil:
-					verdict = fmt.Errorf("%w: %w", ErrUnsure, failure{err})
+					verdict = fmt.Errorf("%w: %w", ErrUnsure, failure(err))
 				case appendRefusals[reply[0]] != nil:
 					verdict = appendRefusals[reply[0]]
 				default:

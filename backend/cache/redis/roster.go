@@ -81,7 +81,7 @@ func (t *Tier) OpenRosters(tables []string) {
 
 // restoreRosters replaces those that are lost by new ones, once all that they may
 // have listed is invalidated. A token shows that they were not lost again meanwhile.
-func (t *Tier) restoreRosters(tables []string, written, insist bool) error {
+func (t *Tier) restoreRosters(tables []string, written, makeUp bool) error {
 	v, token := t.views.Load(), shared.NewToken()
 	lost := make([][]string, len(v.shards))
 	each(v, v.spread(tables), func(h *shard, tables []string) error {
@@ -98,7 +98,7 @@ func (t *Tier) restoreRosters(tables []string, written, insist bool) error {
 	if len(doomed) == 0 {
 		return nil
 	}
-	if err := t.invalidateEverywhere(doomed, insist); err != nil {
+	if err := t.invalidateAndDrop(doomed, makeUp); err != nil {
 		return err
 	}
 	t.clock.Pause(shared.LeaseWait)
@@ -109,7 +109,7 @@ func (t *Tier) restoreRosters(tables []string, written, insist bool) error {
 	return nil
 }
 
-func (t *Tier) invalidateStrangers(strangers []string, insist bool) (err error) {
+func (t *Tier) invalidateStrangers(strangers []string, makeUp bool) (err error) {
 	var tables, entries []string
 	for _, name := range strangers {
 		if shared.IsEntry(name) {
@@ -119,17 +119,17 @@ func (t *Tier) invalidateStrangers(strangers []string, insist bool) (err error) 
 		}
 	}
 	if entries != nil {
-		err = t.invalidateEverywhere(entries, insist)
+		err = t.invalidateAndDrop(entries, makeUp)
 	}
 	if tables != nil {
-		err = gravest(err, t.restoreRosters(tables, true, insist))
+		err = gravest(err, t.restoreRosters(tables, true, makeUp))
 	}
 	return err
 }
 
-// invalidateEverywhere is for names that this proxy's Listener has not chosen.
-func (t *Tier) invalidateEverywhere(names []string, insist bool) error {
-	_, err := t.Invalidate(&shared.Fence{Names: names}, insist)
+// invalidateAndDrop is for names that this proxy's Listener has not chosen.
+func (t *Tier) invalidateAndDrop(names []string, makeUp bool) error {
+	_, err := t.Invalidate(&shared.Fence{Names: names}, makeUp)
 	t.listener.Drop(names)
 	return err
 }

@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/throughline/throughline/backend/cache/redis/link"
@@ -53,7 +54,7 @@ func (h *shard) try(call func(*session) error) error {
 	if !isFull(err) {
 		h.fail(s, err)
 	}
-	return failure{err}
+	return failure(err)
 }
 
 // insist is try for a writer's calls, which are safe to repeat: one broken
@@ -75,14 +76,11 @@ func (h *shard) run(script *link.Script, keys []string, args ...string) (reply [
 	return reply, err
 }
 
-// A failure is the error of a call.
-type failure struct{ cause error }
-
-func (f failure) Error() string { return shared.ErrAway.Error() + ": " + f.cause.Error() }
-func (f failure) Unwrap() error { return f.cause }
-
-func (f failure) Is(target error) bool {
-	return target == shared.ErrAway || target == shared.ErrRefused && isRefusal(f.cause)
+func failure(err error) error {
+	if isRefusal(err) {
+		return &shared.Refusal{Cause: err}
+	}
+	return fmt.Errorf("%w: %w", shared.ErrAway, err)
 }
 
 func isRefusal(err error) bool {

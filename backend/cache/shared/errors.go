@@ -8,11 +8,15 @@ import (
 var (
 	// ErrAway is wrapped by errors that come from not reaching Redis.
 	ErrAway = errors.New("Redis is unavailable") //nolint:staticcheck // a proper noun
-	// ErrRefused is wrapped too if Redis has answered with an error.
-	ErrRefused = errors.New("refused by Redis")
 	// ErrPinned means that a row has queued writes, which a direct one must not overtake.
 	ErrPinned = errors.New("the row has queued writes that are not in the database yet")
 )
+
+// A Refusal is an ErrAway that is Redis's own answer.
+type Refusal struct{ Cause error }
+
+func (r *Refusal) Error() string   { return ErrAway.Error() + ": " + r.Cause.Error() }
+func (r *Refusal) Unwrap() []error { return []error{ErrAway, r.Cause} }
 
 // An EpochWait is the error of a write that the epoch record does not allow yet.
 type EpochWait interface {

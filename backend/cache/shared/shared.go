@@ -52,8 +52,8 @@ type LocalLeases interface {
 	// LeasedUntil returns the end of a shard's lease for t, or for any table if t is nil.
 	LeasedUntil(t *Table, shard int) clock.Instant
 	// RenewLease returns once the notices sent before the call have been handled, or
-	// that has proved impossible.
-	RenewLease(shard int)
+	// that has proved impossible, or of no use to t, which may be nil.
+	RenewLease(t *Table, shard int)
 }
 
 // Values are what readers share.
@@ -75,9 +75,9 @@ type Fences interface {
 	// Extend gives a fence that still stands a new life.
 	Extend(f *Fence)
 	// Invalidate removes values, fill leases and f's token, and sends a notice. It
-	// reports whether f stood throughout. With insist, a failure is made up for
+	// reports whether f stood throughout. With makeUp, a failure is made up for
 	// before this proxy caches anything again.
-	Invalidate(f *Fence, insist bool) (intact bool, err error)
+	Invalidate(f *Fence, makeUp bool) (intact bool, err error)
 	// Vouch tells all proxies, this one too, that whatever had changed in the tables
 	// by asOf has been invalidated.
 	Vouch(tables []string, asOf clock.Instant) error

@@ -90,7 +90,7 @@ type endlessLease struct{}
 func (endlessLease) Shards() int                           { return 1 }
 func (endlessLease) ShardOf(*Table, uint32) int            { return 0 }
 func (endlessLease) LeasedUntil(*Table, int) clock.Instant { return clock.Forever }
-func (endlessLease) RenewLease(int)                        {}
+func (endlessLease) RenewLease(*Table, int)                {}
 func (endlessLease) Extend(*Fence)                         {}
 func (endlessLease) Status() Status                        { return None }
 func (endlessLease) Reachable() bool                       { return true }

@@ -67,3 +67,16 @@ func (f *Feed) logWarnings(ctx context.Context) {
 		}
 	}
 }
+
+// Guardable returns an error unless the guard is in place, or this role can create it.
+func (f *Feed) Guardable(ctx context.Context) error {
+	s, err := f.readStatus(ctx)
+	if err != nil || s.guarded {
+		return err
+	}
+	super, err := f.query(ctx, "SELECT current_setting('is_superuser')")
+	if err == nil && super[0][0] != "on" {
+		return errors.New("only a superuser can install the guard that keeps a migration from failing the application's writes")
+	}
+	return err
+}

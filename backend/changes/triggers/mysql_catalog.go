@@ -111,6 +111,12 @@ func (m mysql) fingerprints(ctx context.Context, ids []string) (map[string]finge
 	if err != nil {
 		return nil, err
 	}
+	// This is the server's id and start time. One that has started anew may be a backup
+	// or a replica that lacks commits.
+	server, err := m.db.Query(ctx, "SELECT UUID_SHORT() >> 24")
+	if err != nil {
+		return nil, err
+	}
 	about := byFirst(append(tables, triggers...))
 	stored := map[string]string{}
 	slices.Sort(files)
@@ -118,7 +124,7 @@ func (m mysql) fingerprints(ctx context.Context, ids []string) (map[string]finge
 		name, _, _ := strings.Cut(file.At(0).Text, "#") // a partition's name follows
 		stored[fileKey(name)] += string(file)
 	}
-	shared := digest(fmt.Sprint(works, keys, about[outbox], stored[fileKey(outbox)]))
+	shared := digest(fmt.Sprint(server, works, keys, about[outbox], stored[fileKey(outbox)]))
 	prints := map[string]fingerprint{}
 	for _, id := range ids {
 		found := fingerprint{text: about[id] + about[namePrefix(id)] + stored[fileKey(id)] + shared}

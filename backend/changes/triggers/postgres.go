@@ -187,8 +187,10 @@ func (p postgres) unused(ctx context.Context, kept []trigger) (statements []stri
 	return statements, err
 }
 
-// A catalog row's xmin changes with it, and relfilenode with a TRUNCATE.
-const postgresFingerprints = `SELECT id, md5(string_agg(concat_ws(' ', c.oid, c.relfilenode, c.relrowsecurity, c.relforcerowsecurity, o.relfilenode, o.relacl,
+// A catalog row's xmin changes with it, and relfilenode with a TRUNCATE. A server
+// that has started anew may be a backup or a replica that lacks commits.
+const postgresFingerprints = `SELECT id, md5(string_agg(concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()),
+		c.oid, c.relfilenode, c.relrowsecurity, c.relforcerowsecurity, o.relfilenode, o.relacl,
 		ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
 		ARRAY(SELECT xmin FROM pg_attrdef WHERE adrelid = c.oid ORDER BY adnum),
 		ARRAY(SELECT e.xmin FROM pg_attribute JOIN pg_enum e ON enumtypid = atttypid WHERE attrelid = c.oid ORDER BY e.oid),
