@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -204,7 +203,7 @@ func TestNoStaleCollectionUnderLoad(t *testing.T) {
 					t.Errorf("playlist %d = %q, %v after step %d", playlist, got, err, least)
 					return
 				}
-				runtime.Gosched()
+				time.Sleep(100 * time.Microsecond)
 			}
 		})
 	}
@@ -214,7 +213,7 @@ func TestNoStaleCollectionUnderLoad(t *testing.T) {
 		n.must(&write.Request{Keys: slices.Concat(title.Keys, move.Keys), Apply: func(tx *write.Tx) error { return errors.Join(title.Apply(tx), move.Apply(tx)) }})
 		acknowledged.Store(step)
 		for before := reads.Load(); reads.Load() < before+50 && !t.Failed(); { // so that it is cached again
-			runtime.Gosched()
+			time.Sleep(100 * time.Microsecond)
 		}
 	}
 	done.Store(true)

@@ -108,6 +108,18 @@ func TestStaleRowIsServedWhileOneProxyReloads(t *testing.T) {
 	b.awaitName("B")
 }
 
+func TestAFailedRenewalIsTriedAgainAtOnce(t *testing.T) {
+	w := newWorld(t)
+	n := w.node(setup{level: schema.Eventual, policy: "ttl: 50ms, stale_for: 1h"})
+	n.want("name:1", "A")
+	w.exec("ALTER TABLE users RENAME TO away")
+	before := n.Stats().Queries
+	testserver.Eventually(t, "ten renewals fail, where a claim that stood would allow six", func() bool {
+		n.want("name:1", "A")
+		return n.Stats().Queries > before+10
+	})
+}
+
 func TestStaleRowOutlastsTheDatabase(t *testing.T) {
 	for name, singleNode := range map[string]bool{"with Redis": false, "single node": true} {
 		t.Run(name, func(t *testing.T) {

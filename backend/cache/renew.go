@@ -72,8 +72,7 @@ func (s *Source) renew(entries []*Entry) {
 		}
 	}
 	if old != nil {
-		// A claim ends in time for another try, should this one fail.
-		c.shared.Claim(slotsOf(old), max(min(s.twentieths(claimLife), shared.FillLife), time.Millisecond))
+		c.shared.Claim(slotsOf(old))
 		old = slices.DeleteFunc(old, func(e *Entry) bool { return e.State != shared.Leased })
 		s.query(ctx, old)
 		s.keep(old)

@@ -19,8 +19,6 @@ const (
 	// An entry is due at this age, and takes those of joinAge along, so that a
 	// table's entries come to share their queries.
 	dueAge, joinAge = 11, 6
-	// claimLife is how long other proxies leave an entry to the one that renews it.
-	claimLife = 5
 	// lapseAge is when the holders of an entry that was not renewed are told.
 	lapseAge = 18
 	// readMemory is how long an entry counts as being read.

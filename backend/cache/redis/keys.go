@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"encoding/hex"
 	"slices"
 	"strconv"
 
@@ -17,6 +18,11 @@ func (k keys) epochKey() string              { return k.prefix + "epoch" }
 func (k keys) registryKey() string           { return k.prefix + "leases" }
 func (k keys) rosterKey(table string) string { return k.prefix + "roster:" + table }
 func (k keys) key(name string) string        { return k.prefix + ":" + name }
+
+// claimKey is held by the proxy that renews one stored value.
+func (k keys) claimKey(name, stored string) string {
+	return k.prefix + "reload:" + hex.EncodeToString([]byte(stored[loadedAt:lifeAt])) + name
+}
 
 func (k keys) noticeChannel() string { return k.prefix + "notices" }
 func (k keys) proofChannel() string  { return k.prefix + "proofs" }

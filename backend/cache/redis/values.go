@@ -2,7 +2,6 @@ package redis
 
 import (
 	"context"
-	"encoding/hex"
 	"slices"
 	"strings"
 	"time"
@@ -148,13 +147,13 @@ func (h *shard) lease(t *shared.Table, slots []*shared.Slot) codec {
 }
 
 // Claim implements shared.Tier. The stored value serves as the fill lease.
-func (t *Tier) Claim(slots []*shared.Slot, life time.Duration) {
+func (t *Tier) Claim(slots []*shared.Slot) {
 	t.eachShard(slots, func(h *shard, slots []*shared.Slot) {
 		keys := make([]string, len(slots))
 		for i, slot := range slots {
-			keys[i] = h.prefix + "reload:" + hex.EncodeToString([]byte(slot.Stored[loadedAt:lifeAt])) + slot.Name
+			keys[i] = h.claimKey(slot.Name, slot.Stored)
 		}
-		free, _ := h.run(reloadScript, keys, millis(life))
+		free, _ := h.run(reloadScript, keys, millis(shared.FillLife))
 		for i := range free {
 			if free[i] == "1" {
 				slots[i].State = shared.Leased
@@ -188,17 +187,16 @@ func (r *remote) fill(s *session, slots []*shared.Slot) error {
 		slot.Stored = ""
 		if slot.Err == nil {
 			slot.Stored = newCodec(generationIn(lease), slot.Table, server).encode(slot)
-		} else if isValue(lease) {
-			continue // it stays, for an outage
+		} else if isValue(lease) { // it stays, for an outage, and its claim makes way for another try
+			keys = append(keys, r.claimKey(slot.Name, lease))
+			args = append(args, "", "", "0")
+			continue
 		}
 		if isValue(lease) && lease[valueAt:] != slot.Value {
 			changed = append(changed, slot.Name)
 		}
 		keys = append(keys, r.key(slot.Name))
 		args = append(args, lease, slot.Stored, storedLife(slot))
-	}
-	if keys == nil {
-		return nil
 	}
 	if changed != nil {
 		args[1] = r.notice("", changed)

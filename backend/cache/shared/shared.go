@@ -62,8 +62,8 @@ type Values interface {
 	Fetch(slots []*Slot)
 	// Lease is Fetch, and takes the fill lease of each slot that is empty.
 	Lease(t *Table, slots []*Slot)
-	// Claim leases the Valued slots that no other proxy has claimed within life.
-	Claim(slots []*Slot, life time.Duration)
+	// Claim leases the Valued slots that no other proxy is loading again.
+	Claim(slots []*Slot)
 	// Fill stores the slots whose lease still stands, and gives up those that have failed.
 	Fill(slots []*Slot)
 }

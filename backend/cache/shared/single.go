@@ -2,7 +2,6 @@ package shared
 
 import (
 	"sync"
-	"time"
 
 	"github.com/throughline/throughline/backend/clock"
 )
@@ -98,6 +97,6 @@ func (endlessLease) Close()                                {}
 
 type noValues struct{}
 
-func (noValues) Fetch([]*Slot)                {}
-func (noValues) Claim([]*Slot, time.Duration) {}
-func (noValues) Fill([]*Slot)                 {}
+func (noValues) Fetch([]*Slot) {}
+func (noValues) Claim([]*Slot) {}
+func (noValues) Fill([]*Slot)  {}
