@@ -11,11 +11,14 @@ import (
 	"github.com/throughline/throughline/internal/testserver"
 )
 
+// Nothing but an invalidation ends a stale copy under this file.
+const unboundedShop = "changes: off" + shopMapping
+
 // shopTool returns a way to run subcommands on the shop, which must exit with a status and print the parts.
 func shopTool(t *testing.T, db *harness.Database, redisURL string) func(command string, status int, parts ...string) string {
 	return func(command string, status int, parts ...string) string {
 		t.Helper()
-		cmd := harness.ServeCommand(t, shopMapping, "--database", db.URL, "--redis", redisURL)
+		cmd := harness.ServeCommand(t, unboundedShop, "--database", db.URL, "--redis", redisURL)
 		cmd.Args = append(append(cmd.Args[:1:1], strings.Fields(command)...), cmd.Args[2:]...)
 		output, code := harness.Run(t, cmd)
 		if code != status {
@@ -31,8 +34,8 @@ func TestAnotherProxyRepairsADeadWritersRow(t *testing.T) {
 		db, redis := create(t, shopTables), testserver.StartRedis(t)
 		shopTool(t, db, redis.URL)("install", 0)
 		link := testserver.NewLink(t, redis.Addr)
-		writer := harness.Serve(t, db.URL, "redis://"+link.Addr, shopMapping)
-		reader := harness.Serve(t, db.URL, redis.URL, shopMapping)
+		writer := harness.Serve(t, db.URL, "redis://"+link.Addr, unboundedShop)
+		reader := harness.Serve(t, db.URL, redis.URL, unboundedShop)
 		const queued = "SELECT count(*) FROM throughline_repairs"
 		r := reader.Client()
 		r.Expect("GET user:1:name", "Ada")
@@ -55,7 +58,7 @@ func TestDeadLettersCommand(t *testing.T) {
 	run := shopTool(t, db, redis.URL)
 	run("dead-letters list", 1, "throughline install")
 	run("install", 0)
-	proxy := harness.Serve(t, db.URL, redis.URL, shopMapping)
+	proxy := harness.Serve(t, db.URL, redis.URL, unboundedShop)
 	c := proxy.Client()
 	c.Expect("GET user:1:name", "Ada")
 	db.Run("UPDATE users SET name = 'Grace'", `INSERT INTO throughline_repairs (entries, tries, due) VALUES ('?', 15, 0), ('?', 15, 0)`)
@@ -76,7 +79,7 @@ func TestDeadLettersCommand(t *testing.T) {
 
 func TestAuditCommand(t *testing.T) {
 	db, redis := harness.Postgres(t, shopTables), testserver.StartRedis(t)
-	run, c := shopTool(t, db, redis.URL), harness.Serve(t, db.URL, redis.URL, shopMapping).Client()
+	run, c := shopTool(t, db, redis.URL), harness.Serve(t, db.URL, redis.URL, unboundedShop).Client()
 	c.Expect("MGET user:1:name user:12:name", "[Ada Alan]")
 
 	var writers sync.WaitGroup
@@ -108,7 +111,7 @@ func TestAuditCommand(t *testing.T) {
 
 func TestOneProxyAuditsOnSchedule(t *testing.T) {
 	db, redis := harness.SQLite(t, shopTables), testserver.StartRedis(t)
-	const mapping = "audit: {every: 1s}" + shopMapping
+	const mapping = "audit: {every: 1s}" + unboundedShop
 	a, b := harness.Serve(t, db.URL, redis.URL, mapping), harness.Serve(t, db.URL, redis.URL, mapping)
 	c := a.Client()
 	c.Expect("GET user:1:name", "Ada")

@@ -61,6 +61,7 @@ func TestARejectedWriteChangesNothing(t *testing.T) {
 
 func TestPlainSQLIsSeenAfterEviction(t *testing.T) {
 	onEachStack(t, func(t *testing.T, db *harness.Database, p *harness.Proxy) {
+		harness.Contains(t, p.Reload(unboundedShop), "msg=reloaded")
 		c := p.Client()
 		awaitTier(t, c, "user:1:name", "local")
 		for i, evict := range []string{"CACHE EVICT user:1", "CACHE FLUSH users", "CACHE FLUSH"} {

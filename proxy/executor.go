@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"slices"
-	"time"
 
 	"github.com/throughline/throughline/backend/clock"
 	"github.com/throughline/throughline/backend/rows"
@@ -124,7 +123,7 @@ func (e *executor) cannotTrack(requests []request) {
 
 // timed records that requests, begun at start, have their answers.
 func (e *executor) timed(kind metrics.Kind, start clock.Instant, requests []request) {
-	took := time.Duration(clock.System.Now() - start)
+	took := clock.System.Now() - start
 	e.Counters.Time(kind, took, len(requests))
 	log := &e.Counters.Slowlog
 	if took < log.Threshold {

@@ -17,7 +17,6 @@ func TestNoCopyIsServedOnceAFenceIsRaised(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	toFar := testserver.NewLink(t, server.Addr)
-	const name = "t\x00row"
 	writer, near, far := open(t, server.URL), open(t, server.URL), open(t, "redis://"+toFar.Addr)
 
 	for round := range 90 {
@@ -25,7 +24,7 @@ func TestNoCopyIsServedOnceAFenceIsRaised(t *testing.T) {
 			return !slices.ContainsFunc([]node{near, far}, func(n node) bool {
 				n.read(name)
 				n.CatchUp()
-				return !n.serves(name)
+				return !n.serves()
 			})
 		})
 		toFar.Hang() // it gets no notice and sends no receipt, but the other one does
@@ -35,12 +34,12 @@ func TestNoCopyIsServedOnceAFenceIsRaised(t *testing.T) {
 		} else {
 			var f *Fence
 			f, err = writer.Raise(FenceOptions{Names: []string{name}})
-			if far.serves(name) || near.serves(name) {
+			if far.serves() || near.serves() {
 				t.Fatal("the write may commit while a copy is served")
 			}
 			f.Abandon()
 		}
-		if err != nil || far.serves(name) || near.serves(name) {
+		if err != nil || far.serves() || near.serves() {
 			t.Fatal("a copy is still served; error:", err)
 		}
 		toFar.Restore()

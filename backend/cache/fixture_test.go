@@ -55,8 +55,10 @@ func (n node) read(name string) *Entry {
 	return e
 }
 
-// serves reports whether the local copy may be served without a new lease.
-func (n node) serves(name string) bool {
+const name = "t\x00row"
+
+// serves reports whether the local copy of name may be served without a new lease.
+func (n node) serves() bool {
 	at, until := n.clock.Now(), n.shared.LeasedUntil(&n.source.table.shared, 0)
 	return n.source.lookUp([]byte(name), at, false).Usable && at < until
 }

@@ -25,11 +25,12 @@ const (
 // which would take preloaded rows along.
 func (r *Reader) Preload(ctx context.Context, table string, feedDue time.Time) (count int, err error) {
 	t, err := r.Named(table)
-	if err != nil {
+	switch {
+	case err != nil:
 		return 0, err
-	} else if !t.Cache {
+	case !t.Cache:
 		return 0, fmt.Errorf("table %q has cache: false", table)
-	} else if t.Primary == nil { // only a query reads it
+	case t.Primary == nil: // only a query reads it
 		return 0, nil
 	}
 	for source := r.rows.indexes[t.Primary].rows; !source.Vouched() && time.Now().Before(feedDue); {

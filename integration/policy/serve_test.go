@@ -55,6 +55,7 @@ func TestPreload(t *testing.T) {
 	onEachDatabase(t, func(t *testing.T, s shop) {
 		s.db.Run("INSERT INTO stock VALUES (1, 10), (2, 20)")
 		p := harness.Serve(t, s.db.URL, s.redis.URL, `
+changes: off
 mappings:
   - {key: "item:{id}", table: items, value: name, preload: {where: "id < 3"}}
   - {key: "stock:{id}", table: stock, value: units}

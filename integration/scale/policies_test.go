@@ -129,6 +129,9 @@ func TestAuditFindsAndRepairsEveryRow(t *testing.T) {
 		readAll("0")
 		d.upset()
 		testserver.Eventually(d, "an audit finds every row cached again", func() bool {
+			for id := 1; id <= rows; id++ { // the first eviction on a new master drops the whole table
+				d.clients[0].Reply(fmt.Sprint("CACHE EVICT item:", id))
+			}
 			readAll("0")
 			return strings.Contains(audit(), fmt.Sprint(rows, " checked, 0 wrong"))
 		})

@@ -2,7 +2,6 @@ package metrics
 
 import (
 	"sync/atomic"
-	"time"
 
 	"github.com/throughline/throughline/backend/cache"
 	"github.com/throughline/throughline/backend/clock"
@@ -82,7 +81,7 @@ func (s *Streak) AddCommand(arrived clock.Instant) {
 func (s *Streak) End(c *Counters, t Tallies) {
 	if s.commands > 0 {
 		s.countKeys(t)
-		c.Time(Reads, time.Duration(clock.System.Now()-s.since), s.commands)
+		c.Time(Reads, clock.System.Now()-s.since, s.commands)
 		s.commands = 0
 	}
 }

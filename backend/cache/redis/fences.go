@@ -109,7 +109,7 @@ func (t *Tier) encodeFresh(f *shared.Fence) {
 			carried[slot.Name] = true
 		}
 	}
-	f.Names = append(first, slices.DeleteFunc(f.Names, func(name string) bool { return carried[name] })...)
+	f.Names = slices.Concat(first, slices.DeleteFunc(f.Names, func(name string) bool { return carried[name] }))
 }
 
 // Extend implements shared.Tier. If it fails the fence may expire, which Invalidate finds out.

@@ -40,7 +40,10 @@ func Hash[T string | []byte](name T) uint32 {
 }
 
 // The sizes of a token and of a digest.
-const TokenLen, DigestLen = 16, 12
+const (
+	TokenLen  = 16
+	DigestLen = 12
+)
 
 // NewToken returns a random text.
 func NewToken() string { return rand.Text()[:TokenLen] }
