@@ -123,6 +123,8 @@ func (r *run) randomRead(collections bool) *users.Read {
 		op.Kind = history.GetCount
 	case view != users.ByID:
 		op.Kind, op.Arg.Email = history.Lookup, users.Email(op.Row, r.IntN(2))
+	case r.write == schema.Behind && r.overwrite:
+		op.Kind = history.GetName // the other columns come from the database, and may be newer
 	}
 	return &users.Read{Op: op, View: view}
 }

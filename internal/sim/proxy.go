@@ -111,6 +111,7 @@ func (p *proxy) open() *service {
 		o.Deployment = p.deployment
 	}
 	s := &service{collections: file.Collections}
+	s.Overwrite = r.overwrite
 	s.Schema, err = config.Bind(ctx, p.db)
 	if err == nil && r.installed {
 		o.Repairs, err = repair.Open(ctx, p.db)

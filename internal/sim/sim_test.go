@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -14,10 +15,19 @@ import (
 // ciSeeds is how many seeds the tests run, from 1 on.
 const ciSeeds = 160
 
+// defaultSeeds is fewer under the race detector, which makes a run six times as slow
+// and no different.
+func defaultSeeds() uint64 {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return ciSeeds / 5
+	}
+	return ciSeeds
+}
+
 // scripts/simulate sets these.
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
-	seedCount = flag.Uint64("seeds", ciSeeds, "how many seeds to run; with 1, the run is logged")
+	seedCount = flag.Uint64("seeds", defaultSeeds(), "how many seeds to run; with 1, the run is logged")
 	timeLimit = flag.Duration("for", 0, "unless 0, start no seed after this long")
 )
 

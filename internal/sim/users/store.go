@@ -34,6 +34,8 @@ type Read struct {
 type Client struct {
 	Store  *backend.Store
 	Schema *schema.Schema
+	// Overwrite lets a SetName go without reading its row, as a plain SET does.
+	Overwrite bool
 }
 
 func (c Client) key(text string) schema.Key {
@@ -105,7 +107,7 @@ func (c Client) Write(op *history.Op) error {
 	}
 	key := c.key(prefix + strconv.Itoa(op.Row))
 	request := &write.Request{
-		Keys: []schema.Key{key}, Overwrite: op.Kind == history.SetName,
+		Keys: []schema.Key{key}, Overwrite: c.Overwrite && op.Kind == history.SetName,
 		Apply: func(tx *write.Tx) error { return apply(tx, key, op) },
 	}
 	c.Store.Write([]*write.Request{request})
