@@ -16,7 +16,7 @@ var (
 		victim.db.NextCommit = &memdb.Mishap{Delay: r.faultLength(), Struck: struck}
 	}}
 
-	crashAtCommit = &fault{"crash-at-commit", proxyDies, atCommit(func(r *run, writer *proxy, _ time.Duration) { r.crashProxy(writer) })}
+	crashAtCommit = &fault{"crash-at-commit", harmless, atCommit(func(r *run, writer *proxy, _ time.Duration) { r.crashProxy(writer) })}
 	pauseAtCommit = &fault{"pause-at-commit", harmless, atCommit(func(r *run, writer *proxy, _ time.Duration) { writer.process.Pause(r.faultLength()) })}
 	cutAtCommit   = &fault{"redis-cut-at-commit", redisAway, atCommit(func(r *run, writer *proxy, _ time.Duration) { writer.toRedis.Cut(r.faultLength()) })}
 	hangAtCommit  = &fault{"redis-hang-at-commit", harmless, atCommit(func(r *run, writer *proxy, d time.Duration) { writer.toRedis.Hang(d + r.Between(0, 30*ms)) })}

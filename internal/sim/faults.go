@@ -22,7 +22,6 @@ type harm uint8
 
 const (
 	harmless harm = iota
-	proxyDies
 	redisLoses
 	redisAway
 	redisRestarts // both of those
@@ -35,7 +34,7 @@ func (f *fault) movesRecord() bool {
 }
 
 var (
-	crash  = &fault{"crash", proxyDies, always((*run).crashProxy)}
+	crash  = &fault{"crash", harmless, always((*run).crashProxy)}
 	pause  = &fault{"pause", harmless, lasting(func(victim *proxy, d time.Duration) { victim.process.Pause(d) })}
 	reload = &fault{"reload", harmless, func(_ *run, victim *proxy, struck func()) { victim.orderReload(struck) }}
 

@@ -61,8 +61,6 @@ func (r *run) weakens(f *fault) bool {
 		return true
 	case redisAway:
 		return r.consistency != schema.Strong
-	case proxyDies:
-		return r.singleNode // its fences die with it, and its last commit may land after the restart
 	}
 	return false
 }

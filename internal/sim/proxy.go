@@ -69,6 +69,9 @@ func (r *run) crashProxy(victim *proxy) {
 	victim.toDatabase.Abandon()
 	victim.stop()
 	r.clock.Pause(r.Between(0, 50*ms))
+	if r.singleNode { // its fences die with it, so to its successor a late commit would be plain SQL
+		r.clock.Pause(memdb.MaxCommit)
+	}
 	r.proxies[slices.Index(r.proxies, victim)] = r.startProxy()
 }
 

@@ -109,7 +109,7 @@ func TestACommitWhoseReplyIsLostLandsLateButInTime(t *testing.T) {
 			return
 		}
 		f.wantName("1", "1")
-		f.p.Clock().Pause(maxCommit)
+		f.p.Clock().Pause(MaxCommit)
 		f.wantName("1", "new")
 		if !unknown.Over(f.ctx) {
 			t.Error("it is not over")

@@ -11,9 +11,9 @@ import (
 	"github.com/throughline/throughline/schema"
 )
 
-// maxCommit is how long after it was sent a commit can take effect. The protocol
+// MaxCommit is how long after it was sent a commit can take effect. The protocol
 // assumes 5 s, and that is what a slow clock makes of this.
-const maxCommit = 4700 * time.Millisecond
+const MaxCommit = 4700 * time.Millisecond
 
 // A Mishap is what goes wrong with a commit.
 type Mishap struct {
@@ -78,7 +78,7 @@ func (tx *clientTx) Commit(ctx context.Context) error {
 	if tx.conn.Closed() || ctx.Err() != nil {
 		return database.Unavailable(errors.Join(wire.ErrBroken, ctx.Err()))
 	}
-	latest := tx.client.server.world.Now() + maxCommit
+	latest := tx.client.server.world.Now() + MaxCommit
 	committed, err := call(ctx, tx.conn, func(reply func(bool, error)) { tx.serveCommit(latest, reply) })
 	if err != nil {
 		return &database.UnknownError{Cause: err, Over: tx.over}
