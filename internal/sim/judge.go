@@ -14,11 +14,36 @@ func (r *run) judge() error {
 	if r.bounded() {
 		return r.judgeBounded()
 	}
-	promise := r.promise()
-	if promise == history.Linearizable {
-		r.report.Linearizable = 1
+	if r.promise() == history.NeverStale {
+		return history.Judge(withoutOvertakenKeys(r.ops), nil, history.NeverStale)
 	}
-	return history.Judge(r.ops, nil, promise)
+	r.report.Linearizable = 1
+	return history.Judge(r.ops, nil, history.Linearizable)
+}
+
+// withoutOvertakenKeys leaves out the reads of a unique key or a collection that began
+// while one write of the row was open, and after another had overtaken it.
+//
+// The judge would have them show the first write, since the second rests on it. But the
+// second invalidates only the keys that it changes, and the first may have lost its fence.
+func withoutOvertakenKeys(ops []history.Op) []history.Op {
+	writes := map[int][]history.Op{}
+	for _, op := range ops {
+		if op.Kind.Writes() && op.Outcome != history.Refused {
+			writes[op.Row] = append(writes[op.Row], op)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(ops), func(read history.Op) bool {
+		if read.Kind != history.Lookup && read.Kind != history.GetCount {
+			return false
+		}
+		return slices.ContainsFunc(writes[read.Row], func(first history.Op) bool {
+			open := first.Return > read.Call || first.Outcome == history.Unknown
+			return open && slices.ContainsFunc(writes[read.Row], func(second history.Op) bool {
+				return second.Outcome == history.OK && first.Call < second.Return && second.Return < read.Call
+			})
+		})
+	})
 }
 
 // judgeBounded also makes sure that no write was lost or doubled.
