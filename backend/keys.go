@@ -35,7 +35,7 @@ func (s *Store) Remember(question, answer []byte, stamp local.Stamp) {
 }
 
 // Recall appends a remembered answer to dst.
-func (s *Store) Recall(dst, question []byte, arrived clock.Instant) ([]byte, bool) {
+func (s *Store) Recall(dst, question []byte, arrived clock.Instant) ([]byte, local.Recollection) {
 	return s.cache.Recall(dst, question, arrived)
 }
 

@@ -36,7 +36,7 @@ func (h *localHits) now() clock.Instant {
 
 // recall answers a command with the reply that the same one got before. shared
 // says that its reply depends on nothing but the command and its row.
-func (h *localHits) recall(args [][]byte, shared bool) (ok bool) {
+func (h *localHits) recall(args [][]byte, shared bool) bool {
 	h.question = h.question[:0]
 	if !shared || len(args) < 2 || len(args) > 3 || argBytes(args) >= maxQuestion {
 		return false
@@ -48,15 +48,19 @@ func (h *localHits) recall(args [][]byte, shared bool) (ok bool) {
 	if out.RESP3 {
 		h.question = append(h.question, maxQuestion-1) // no argument is that long and last
 	}
-	out.Buf, ok = h.Store.Recall(out.Buf, h.question, h.now())
-	if ok {
+	var outcome local.Recollection
+	out.Buf, outcome = h.Store.Recall(out.Buf, h.question, h.now())
+	switch outcome {
+	case local.Unwanted:
+		h.question = h.question[:0]
+	case local.Recalled:
 		end := len(out.Buf) - 2
 		h.streak.AddKey(h.tallies, int(binary.LittleEndian.Uint16(out.Buf[end:])))
 		h.streak.AddCommand(h.arrived)
 		out.Buf = out.Buf[:end]
 		h.transport.replied()
 	}
-	return ok
+	return outcome == local.Recalled
 }
 
 // answer answers a read that recall could not, if the local tier has all its rows.

@@ -16,16 +16,15 @@ type Entry struct {
 	Source *Source
 	Key    schema.Row // what the Source needs to load it
 	Shared bool       // it is to come from Redis, with Stored set if it is there
-
-	Tier   Tier // that answered
-	Unkept bool // it was loaded, and no tier has it
+	Tier   Tier       // that answered
+	Unkept bool       // it was loaded, and no tier has it
 
 	answered    bool // Value is set, or Err
+	renewing    bool // no reader waits for it
 	ticket      local.Ticket
 	expires     clock.Instant // of a stored Value: the end of its life, or its bound
 	anyAgeUntil clock.Instant // the Source's, from before Redis was asked
 	overdueAge  time.Duration // of a copy that was past its bound, if there was one
-	renewing    bool          // no reader waits for it
 }
 
 // Entry returns a request. name must begin with the table's Prefix.

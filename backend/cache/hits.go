@@ -59,14 +59,10 @@ func (s *Source) terms(at clock.Instant) local.Terms {
 	}
 }
 
-// admitEvery spares most reads of a large, even key space the cost of remembering a reply.
-const admitEvery = 4
-
-// Stamp must be called before the entry is peeked at. It reports false if there
-// is no local copy, or no reason to Remember it this time.
+// Stamp must be called before the entry is peeked at. It reports false if there is no local copy.
 func (s *Source) Stamp(name []byte, arrived clock.Instant) (local.Stamp, bool) {
 	c := s.cache
-	if s.table == nil || !c.clock.OneIn(admitEvery) {
+	if s.table == nil {
 		return local.Stamp{}, false
 	}
 	terms := s.terms(arrived)
@@ -79,15 +75,15 @@ func (c *Cache) Remember(question, answer []byte, s local.Stamp) {
 }
 
 // Recall appends a remembered answer to dst. It neither blocks nor allocates.
-func (c *Cache) Recall(dst, question []byte, arrived clock.Instant) (_ []byte, ok bool) {
+func (c *Cache) Recall(dst, question []byte, arrived clock.Instant) (_ []byte, outcome local.Recollection) {
 	var shard int
 	var until clock.Instant
-	dst, ok = c.local.Recall(dst, question, arrived, func(of int) bool {
+	dst, outcome = c.local.Recall(dst, question, arrived, func(of int) bool {
 		shard, until = of, c.leases.LeasedUntil(nil, of)
 		return arrived < until
 	})
-	if ok {
+	if outcome == local.Recalled {
 		c.leases.renewAhead(shard, until-arrived)
 	}
-	return dst, ok
+	return dst, outcome
 }

@@ -18,7 +18,7 @@ import (
 const (
 	// An entry is due at this age, and takes those of joinAge along, so that a
 	// table's entries come to share their queries.
-	dueAge, joinAge = 11, 6
+	dueAge, joinAge = 13, 6
 	// lapseAge is when the holders of an entry that was not renewed are told.
 	lapseAge = 18
 	// readMemory is how long an entry counts as being read.
@@ -34,6 +34,7 @@ type uses struct {
 	mu       sync.Mutex
 	byName   map[string]*use // nil unless keepFresh runs
 	lastRead clock.Instant
+	firstDue clock.Instant // none is due before
 }
 
 type use struct {
@@ -82,6 +83,7 @@ func (s *Source) use(name string, key schema.Row, size int, loaded clock.Instant
 	}
 	u.size = size
 	u.loaded = max(u.loaded, loaded)
+	s.uses.firstDue = min(s.uses.firstDue, loaded+s.twentieths(dueAge))
 	return u
 }
 
@@ -154,9 +156,12 @@ func (s *Source) review() (due bool, lapsed []*Watcher, idle bool) {
 	if proofAge < s.twentieths(dueAge) && s.uses.lastRead == 0 {
 		return false, nil, false // there are only holders, and they need nothing
 	}
-	s.uses.lastRead = 0
+	if at < s.uses.firstDue {
+		return false, nil, false
+	}
+	s.uses.lastRead, s.uses.firstDue = 0, clock.Forever
 	for name, u := range s.uses.byName {
-		age := min(at-u.oldest(), proofAge)
+		oldest := u.oldest()
 		if u.read != 0 && (at-u.read > s.twentieths(readMemory) || min(at-u.loaded, proofAge) > s.bound) {
 			u.read = 0
 			s.cache.useCount.Add(-1)
@@ -166,7 +171,8 @@ func (s *Source) review() (due bool, lapsed []*Watcher, idle bool) {
 			continue
 		}
 		s.uses.lastRead = max(s.uses.lastRead, u.read)
-		due = due || age >= s.twentieths(dueAge)
+		s.uses.firstDue = min(s.uses.firstDue, oldest+s.twentieths(dueAge))
+		due = due || min(at-oldest, proofAge) >= s.twentieths(dueAge)
 		for w, h := range u.holders {
 			if min(at-h.loaded, proofAge) >= s.twentieths(lapseAge) {
 				lapsed = append(lapsed, w)

@@ -71,13 +71,13 @@ type collectionRead struct {
 	value    *cache.Entry
 }
 
-func (k *collectionKeys) read(reads []*read, deadline time.Time) {
+func (k *collectionKeys) read(reads []read, deadline time.Time) {
 	answers := make([]*collectionRead, len(reads))
 	byName := map[string]*collectionRead{}
 	var distinct []*collectionRead
 	var current entrySet
 	for i, of := range reads {
-		c, id := k.of(of.key), schema.Row(of.key.ID)
+		c, id := k.of(*of.key), schema.Row(of.key.ID)
 		r := &collectionRead{collection: c, value: c.entry(c.values, id)}
 		if c.cache {
 			r.versions = c.versionsOf(id, &current, of.watch)
@@ -104,7 +104,7 @@ func (k *collectionKeys) read(reads []*read, deadline time.Time) {
 	}
 }
 
-func (r *collectionRead) finish(of *read) {
+func (r *collectionRead) finish(of read) {
 	found := snapshot(r.value.Value)
 	*of.result = Result{Row: found.members(), Tier: min(r.value.Tier, cache.Farthest(r.versions...)), Err: r.value.Err}
 	if setting := found.exceeds(); setting != "" {

@@ -75,9 +75,9 @@ func (r *route) visit(set *entrySet, e *cache.Entry) *cache.Entry {
 	return e
 }
 
-func (k *rowKeys) read(reads []*read, deadline time.Time) {
+func (k *rowKeys) read(reads []read, deadline time.Time) {
 	routes := k.resolve(reads, deadline)
-	var targets entrySet
+	targets := entrySet{list: make([]*cache.Entry, 0, len(routes))}
 	for i := range routes {
 		switch r := &routes[i]; {
 		case r.primary != "":
@@ -109,12 +109,12 @@ func (r *route) finish() {
 }
 
 // resolve finds the primary key that each key is believed to lead to.
-func (k *rowKeys) resolve(reads []*read, deadline time.Time) []route {
+func (k *rowKeys) resolve(reads []read, deadline time.Time) []route {
 	routes := make([]route, len(reads))
 	var aliases entrySet
 	for i, of := range reads {
 		r, id := &routes[i], schema.Row(of.key.ID)
-		r.read, r.index = of, k.indexes[of.key.Mapping.Index]
+		r.read, r.index = &reads[i], k.indexes[of.key.Mapping.Index]
 		if r.index.Direct {
 			r.primary = id
 		} else {
@@ -162,7 +162,7 @@ func (k *rowKeys) reroute(routes []route, deadline time.Time) {
 func (k *rowKeys) seeQueued(routes []route, deadline time.Time) {
 	var rows entrySet
 	for i, r := range routes {
-		if x := r.index; Queued(r.key) && r.target != nil && r.target.Source == x.uncached && r.target.Value != "" {
+		if x := r.index; Queued(*r.key) && r.target != nil && r.target.Source == x.uncached && r.target.Value != "" {
 			routes[i].target = rows.add(x.rowEntry(x.primary.Key(schema.Row(r.target.Value))))
 		}
 	}
@@ -170,9 +170,9 @@ func (k *rowKeys) seeQueued(routes []route, deadline time.Time) {
 }
 
 func (k *rowKeys) evictable(keys []schema.Key, names Names, deadline time.Time) error {
-	reads := make([]*read, len(keys))
-	for i, key := range keys {
-		reads[i] = &read{key: key}
+	reads := make([]read, len(keys))
+	for i := range keys {
+		reads[i].key = &keys[i]
 	}
 	for _, r := range k.resolve(reads, deadline) {
 		if r.alias != nil {

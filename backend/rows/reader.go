@@ -58,7 +58,7 @@ func NewReader(s *schema.Schema, o Options) *Reader {
 // explain, its methods get only keys that are well formed.
 type kind interface {
 	peek(key schema.Key, arrived clock.Instant) (schema.Row, bool)
-	read(reads []*read, deadline time.Time)
+	read(reads []read, deadline time.Time)
 	explain(key schema.Key) Explanation
 	// evictable adds the names whose invalidation has the keys loaded again.
 	evictable(keys []schema.Key, names Names, deadline time.Time) error
@@ -102,7 +102,7 @@ type Result struct {
 
 // A read is a key on its way to a Result.
 type read struct {
-	key    schema.Key
+	key    *schema.Key
 	watch  *Watch // if set, it follows the entries that are read
 	result *Result
 }
@@ -113,24 +113,22 @@ func (r *Reader) Read(keys []schema.Key, deadline time.Time) []Result {
 }
 
 func (r *Reader) read(keys []schema.Key, watches []*Watch, deadline time.Time) []Result {
-	results, all := make([]Result, len(keys)), make([]read, len(keys))
-	for i, key := range keys {
-		results[i].Tier = cache.Local
-		all[i] = read{key: key, result: &results[i]}
-		if watches != nil {
-			all[i].watch = watches[i]
-		}
-	}
-	some := make([]*read, 0, len(keys))
+	results := make([]Result, len(keys))
+	reads := make([]read, 0, len(keys))
 	for _, k := range r.kinds() {
-		some = some[:0]
+		reads = reads[:0]
 		for i, key := range keys {
-			if key.Err == nil && r.kindOf(key) == k {
-				some = append(some, &all[i])
+			if key.Err != nil {
+				results[i].Tier = cache.Local
+			} else if r.kindOf(key) == k {
+				reads = append(reads, read{key: &keys[i], result: &results[i]})
+				if watches != nil {
+					reads[len(reads)-1].watch = watches[i]
+				}
 			}
 		}
-		if len(some) > 0 {
-			k.read(some, deadline)
+		if len(reads) > 0 {
+			k.read(reads, deadline)
 		}
 	}
 	for i := range results {

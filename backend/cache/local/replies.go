@@ -24,6 +24,8 @@ const (
 	// A ring has an index slot for this many of its bytes.
 	bytesPerSlot = 256
 	ways         = 4
+	// admitEvery spares most reads of a large, even key space the cost of a record.
+	admitEvery = 4
 )
 
 // A Stamp says for how long a copy is good.
@@ -108,11 +110,21 @@ func (l *Tier) Remember(key, value []byte, s Stamp) {
 	r.head += size
 }
 
+// A Recollection is the outcome of Recall.
+type Recollection uint8
+
+// The outcomes.
+const (
+	Unwanted Recollection = iota // there is no reply, and no reason to Remember one this time
+	Wanted                       // there is none
+	Recalled
+)
+
 // Recall appends what was remembered under key to dst, if it is still good at this
 // instant and leased says that its shard's copies may be served.
-func (l *Tier) Recall(dst, key []byte, at clock.Instant, leased func(shard int) bool) (_ []byte, ok bool) {
+func (l *Tier) Recall(dst, key []byte, at clock.Instant, leased func(shard int) bool) (_ []byte, outcome Recollection) {
 	if l.budget == 0 {
-		return dst, false
+		return dst, Unwanted
 	}
 	hash := xxhash.Sum64(key)
 	r := &l.rings[hash%segmentCount]
@@ -124,17 +136,22 @@ func (l *Tier) Recall(dst, key []byte, at clock.Instant, leased func(shard int) 
 		}
 		record := r.bytes[s.at%total:]
 		valueAt := keyAt + int(order.Uint16(record[keyLenAt:]))
-		ok = leased(int(order.Uint16(record[shardAt:]))) && // first: it covers the notices handled before, not after
+		outcome = Wanted                                       // it has been before
+		good := leased(int(order.Uint16(record[shardAt:]))) && // first: it covers the notices handled before, not after
 			l.notices[order.Uint16(record[stripeAt:])].Load() == order.Uint32(record[noticesAt:]) &&
 			l.tableNotices.Load() == order.Uint32(record[tablesAt:]) &&
 			at < clock.Instant(order.Uint64(record[expiresAt:])) &&
 			string(record[keyAt:valueAt]) == string(key)
-		if ok {
+		if good {
+			outcome = Recalled
 			dst = append(dst, record[valueAt:][:order.Uint16(record[valueLenAt:])]...)
 			r.hits++
 		}
 		break
 	}
 	r.mu.Unlock()
-	return dst, ok
+	if outcome == Unwanted && l.clock.OneIn(admitEvery) {
+		outcome = Wanted
+	}
+	return dst, outcome
 }

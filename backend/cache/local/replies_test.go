@@ -26,8 +26,8 @@ func TestOnlyCurrentRepliesAreRecalled(t *testing.T) {
 			current[name] = fmt.Sprint(step, strings.Repeat("v", random.IntN(600)))
 			f.put(name, current[name])
 		}
-		got, ok := f.Recall(nil, []byte(name), 0, leased)
-		if !ok {
+		got, outcome := f.Recall(nil, []byte(name), 0, leased)
+		if outcome != Recalled {
 			if stamp, ok := f.Stamp([]byte(name), 0, f.terms(0)); ok {
 				f.Remember([]byte(name), []byte(current[name]), stamp)
 			}
@@ -37,10 +37,10 @@ func TestOnlyCurrentRepliesAreRecalled(t *testing.T) {
 		if string(got) != current[name] {
 			t.Fatalf("step %d: recalled %.20q, want %.20q", step, got, current[name])
 		}
-		if _, ok := f.Recall(nil, []byte(name), 2*time.Hour, leased); ok {
-			t.Fatal("recalled an expired answer")
+		if _, outcome := f.Recall(nil, []byte(name), 2*time.Hour, leased); outcome != Wanted {
+			t.Fatal("an expired answer is not wanted again")
 		}
-		if _, ok := f.Recall(nil, []byte(name), 0, lapsed); ok {
+		if _, outcome := f.Recall(nil, []byte(name), 0, lapsed); outcome == Recalled {
 			t.Fatal("recalled an answer without a lease")
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/throughline/throughline/backend/cache/shared"
 	"github.com/throughline/throughline/backend/topology"
 )
 
@@ -19,9 +20,10 @@ func (k keys) registryKey() string           { return k.prefix + "leases" }
 func (k keys) rosterKey(table string) string { return k.prefix + "roster:" + table }
 func (k keys) key(name string) string        { return k.prefix + ":" + name }
 
-// claimKey is held by the proxy that renews one stored value.
-func (k keys) claimKey(name, stored string) string {
-	return k.prefix + "reload:" + hex.EncodeToString([]byte(stored[loadedAt:lifeAt])) + name
+// claimKey is held by the proxy that renews a stored value. Values that one query has
+// loaded share it, as they are due together.
+func (k keys) claimKey(slot *shared.Slot) string {
+	return k.prefix + "reload:" + hex.EncodeToString([]byte(slot.Stored[loadedAt:lifeAt])) + slot.Table.Name
 }
 
 func (k keys) noticeChannel() string { return k.prefix + "notices" }

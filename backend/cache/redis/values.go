@@ -149,17 +149,34 @@ func (h *shard) lease(t *shared.Table, slots []*shared.Slot) codec {
 // Claim implements shared.Tier. The stored value serves as the fill lease.
 func (t *Tier) Claim(slots []*shared.Slot) {
 	t.eachShard(slots, func(h *shard, slots []*shared.Slot) {
-		keys := make([]string, len(slots))
+		keys, places := h.claimsOf(slots)
+		free, err := h.run(reloadScript, keys, millis(shared.FillLife))
 		for i, slot := range slots {
-			keys[i] = h.claimKey(slot.Name, slot.Stored)
-		}
-		free, _ := h.run(reloadScript, keys, millis(shared.FillLife))
-		for i := range free {
-			if free[i] == "1" {
-				slots[i].State = shared.Leased
+			if err == nil && free[places[i]] == "1" {
+				slot.State = shared.Leased
 			}
 		}
 	})
+}
+
+// claimsOf returns the distinct claims on the slots' values, and each slot's place among them.
+func (k keys) claimsOf(slots []*shared.Slot) (claims []string, places []int) {
+	type load struct {
+		table *shared.Table
+		at    string
+	}
+	known := map[load]int{}
+	for _, slot := range slots {
+		of := load{slot.Table, slot.Stored[loadedAt:lifeAt]}
+		place, ok := known[of]
+		if !ok {
+			place = len(claims)
+			known[of] = place
+			claims = append(claims, k.claimKey(slot))
+		}
+		places = append(places, place)
+	}
+	return claims, places
 }
 
 // Fill implements shared.Tier. If it fails the leases expire, and the readers have their answers.
@@ -180,17 +197,19 @@ func (r *remote) fill(s *session, slots []*shared.Slot) error {
 	if err != nil {
 		return err
 	}
-	var keys, changed []string
-	args := append(make([]string, 0, 2+3*len(slots)), r.noticeChannel(), "")
+	keys, _ := r.claimsOf(slices.DeleteFunc(slices.Clone(slots), func(slot *shared.Slot) bool { return !isValue(slot.Stored) }))
+	args := append(make([]string, 0, 2+3*(len(keys)+len(slots))), r.noticeChannel(), "")
+	for range keys {
+		args = append(args, "", "", "0") // gives the claim up
+	}
+	var changed []string
 	for _, slot := range slots {
 		lease := slot.Stored
 		slot.Stored = ""
 		if slot.Err == nil {
 			slot.Stored = newCodec(generationIn(lease), slot.Table, server).encode(slot)
-		} else if isValue(lease) { // it stays, for an outage, and its claim makes way for another try
-			keys = append(keys, r.claimKey(slot.Name, lease))
-			args = append(args, "", "", "0")
-			continue
+		} else if isValue(lease) {
+			continue // it stays, for an outage
 		}
 		if isValue(lease) && lease[valueAt:] != slot.Value {
 			changed = append(changed, slot.Name)

@@ -111,17 +111,17 @@ type Slot struct {
 	Name  string
 	Table *Table
 
-	Value     string
-	Loaded    clock.Instant // just before the query that found Value
-	Life      time.Duration // from then; 0 if it must not be kept
-	Grace     time.Duration // how much longer it is stored
-	Dependent bool          // it depends on all rows of its table, so every writer of one must outdate it
-	Err       error         // it could not be loaded
+	Value  string
+	Loaded clock.Instant // just before the query that found Value
+	Life   time.Duration // from then; 0 if it must not be kept
+	Grace  time.Duration // how much longer it is stored
+	Err    error         // it could not be loaded
 
-	State   State
-	Stored  string // what Redis holds under its name, for comparing later
-	Pin     string // the pin in that, if it is one
-	Unasked bool   // Redis could not be asked for a pin
+	Stored    string // what Redis holds under its name, for comparing later
+	Pin       string // the pin in that, if it is one
+	State     State
+	Unasked   bool // Redis could not be asked for a pin
+	Dependent bool // it depends on all rows of its table, so every writer of one must outdate it
 }
 
 // A State is what a Slot was found to hold.

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/throughline/throughline/backend"
+	"github.com/throughline/throughline/backend/cache/local"
 	"github.com/throughline/throughline/backend/fault"
 	"github.com/throughline/throughline/backend/members"
 	"github.com/throughline/throughline/backend/write"
@@ -56,7 +57,8 @@ func (c Client) Read(reads []*Read) {
 	var keys []schema.Key
 	for _, r := range reads {
 		text := keyText(r.View, r.Op)
-		if reply, ok := c.Store.Recall(nil, []byte(text), arrived); ok {
+		reply, outcome := c.Store.Recall(nil, []byte(text), arrived)
+		if outcome == local.Recalled {
 			r.answer(schema.Row(reply))
 			continue
 		}
@@ -68,7 +70,7 @@ func (c Client) Read(reads []*Read) {
 			keys = append(keys, key)
 			continue
 		}
-		if remember {
+		if remember && outcome == local.Wanted {
 			c.Store.Remember([]byte(text), []byte(row), stamp)
 		}
 		r.answer(row)

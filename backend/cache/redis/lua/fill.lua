@@ -6,7 +6,7 @@ local stored = redis.call('MGET', unpack(KEYS))
 local replaced = false
 for i = 1, #KEYS do
   if stored[i] == ARGV[3 * i] then
-    replaced = true
+    replaced = replaced or stored[i] ~= '' -- not a claim
     if ARGV[3 * i + 2] == '0' then
       redis.call('DEL', KEYS[i])
     else
