@@ -95,3 +95,16 @@ func TestRowPinnedBeforeRowSecurityIsNotShown(t *testing.T) {
 	ann.Expect("SET note:3 new", "OK")
 	bob.Expect("MGET note:1 note:3", "[<nil> <nil>]")
 }
+
+func TestSecurityThatIsTurnedOnWhileServing(t *testing.T) {
+	file, redis := strings.Replace(notes, "MODE", "through", 1), testserver.StartRedis(t).URL
+	db := withRoles(t, redis, notesTable, "CREATE POLICY own ON notes USING (owner = current_user)")
+	ann := harness.Serve(t, as(t, db, "ann", ""), redis, file).Client()
+	bob := harness.Serve(t, as(t, db, "bob", ""), redis, file).Client()
+	ann.Expect("MGET note:1 note:2", "[of-ann of-bob]")
+	bob.Expect("MGET note:1 note:2", "[of-ann of-bob]")
+	db.Run(secureNotes)
+	testserver.Eventually(t, "each role sees only its own", func() bool {
+		return ann.Reply("MGET note:1 note:2") == "[of-ann <nil>]" && bob.Reply("MGET note:1 note:2") == "[<nil> of-bob]"
+	})
+}

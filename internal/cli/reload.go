@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/proxy"
@@ -15,28 +16,38 @@ import (
 // A reloader puts the mapping file into effect in a running server.
 type reloader struct {
 	load   func() (*schema.Config, error)
-	first  schema.Config // as read at the start
+	first  schema.Config  // as read at the start
+	config *schema.Config // the one in effect
 	db     database.DB
 	server *proxy.Server
 	log    *slog.Logger
 }
 
-// start reloads at each signal until stop.
+// securityEvery is how soon a table that gets row-level security stops being shared among roles.
+const securityEvery = time.Second
+
+// start reloads at each signal, and heeds row-level security, until stop.
 func (r *reloader) start(ctx context.Context, signals <-chan os.Signal) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() {
-		for {
+		var reported string
+		for ticks := time.Tick(securityEvery); ; {
 			select {
 			case <-ctx.Done():
 				return
+			case <-ticks:
+				if err := r.heedSecurity(ctx); err != nil && err.Error() != reported {
+					reported = err.Error()
+					r.log.Error("a table has got row-level security, and its rows are still shared among roles", "error", err)
+				}
 			case <-signals:
-			}
-			if err := r.reload(ctx); err != nil {
-				r.server.ReloadFailed()
-				r.log.Error("not reloaded; the former mapping file stays in effect", "error", err)
-			} else {
-				r.log.Info("reloaded", "mappings", len(r.server.Schema().Mappings))
+				if err := r.reload(ctx); err != nil {
+					r.server.ReloadFailed()
+					r.log.Error("not reloaded; the former mapping file stays in effect", "error", err)
+				} else {
+					r.log.Info("reloaded", "mappings", len(r.server.Schema().Mappings))
+				}
 			}
 		}
 	})
@@ -60,6 +71,35 @@ func (r *reloader) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return r.bind(ctx, config, func() {
+		if ignored != nil {
+			r.log.Warn("these settings have changed, and keep their values until a restart", "settings", ignored)
+		}
+		r.server.SetTLS(secure)
+		r.server.SetUsers(config.Users)
+	})
+}
+
+// heedSecurity binds the file in effect again if one of its tables has got row-level security.
+func (r *reloader) heedSecurity(ctx context.Context) error {
+	list := engines[r.db.Dialect()].secured
+	if list == nil {
+		return nil
+	}
+	asking, cancel := context.WithTimeout(ctx, connectLimit)
+	defer cancel()
+	secured, _ := list(asking, r.db) // no rows are loaded while that fails
+	bound := r.server.Schema()
+	for _, t := range slices.Concat(bound.Tables, bound.Unfollowed) {
+		if t.Viewer == "" && slices.Contains(secured, t.ID()) {
+			return r.bind(ctx, r.config, func() { r.log.Info("a table has got row-level security", "table", t.ID()) })
+		}
+	}
+	return nil
+}
+
+// bind puts config into effect on the database as it is now. It calls certain once nothing can fail.
+func (r *reloader) bind(ctx context.Context, config *schema.Config, certain func()) error {
 	if set, ok := r.db.(database.Failover); ok {
 		config.Database = set.Primary().URL
 	}
@@ -73,12 +113,8 @@ func (r *reloader) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-
-	if ignored != nil {
-		r.log.Warn("these settings have changed, and keep their values until a restart", "settings", ignored)
-	}
-	r.server.SetTLS(secure)
-	r.server.SetUsers(config.Users)
+	certain()
+	r.config = config
 	store.TakeOver(r.server.Store(), func() { r.server.Replace(store, bound) })
 	if err := preload(ctx, store); err != nil {
 		r.log.Warn("serving without a full preload", "error", err)

@@ -32,7 +32,7 @@ func serve(ctx context.Context, load func() (*schema.Config, error), log *slog.L
 	if err != nil {
 		return err
 	}
-	reloader := reloader{load: load, first: *config, log: log}
+	reloader := reloader{load: load, first: *config, config: config, log: log}
 	addr, err := listenAddress(config)
 	if err != nil {
 		return err

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/lib/pq"
+
+	"github.com/throughline/throughline/backend/database"
 )
 
 // sessionSettings spells out the settings that a connection asks for. The server
@@ -32,4 +34,13 @@ func (db *DB) viewer(ctx context.Context, c conn, table uint32) (string, error) 
 		return "", err
 	}
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(session+db.settings))), nil
+}
+
+// Secured lists the IDs of the tables that have row security now.
+func Secured(ctx context.Context, db database.DB) (ids []string, err error) {
+	rows, err := db.Query(ctx, "SELECT n.nspname || '.' || c.relname"+fromTables+"AND c.relrowsecurity")
+	for _, row := range rows {
+		ids = append(ids, row.At(0).Text)
+	}
+	return ids, err
 }
