@@ -331,8 +331,8 @@ func (h *hook) hold(f func()) (finish func()) {
 
 type hookedDB struct {
 	database.DB
-	afterLoad, beforeCommit, afterCommit hook
-	begun                                atomic.Int64
+	afterLoad, beforeUpdate, beforeCommit, afterCommit hook
+	begun                                              atomic.Int64
 }
 
 func (db *hookedDB) Load(ctx context.Context, index *schema.Index, keys []schema.Row) ([]schema.Row, error) {
@@ -352,6 +352,13 @@ func (db *hookedDB) Begin(ctx context.Context, lockWait time.Duration) (database
 type hookedTx struct {
 	database.Tx
 	db *hookedDB
+}
+
+func (tx hookedTx) Update(ctx context.Context, t *schema.Table, columns []*schema.Column, keys, values []schema.Row) ([]schema.Row, error) {
+	if err := tx.db.beforeUpdate.run(); err != nil {
+		return nil, err
+	}
+	return tx.Tx.Update(ctx, t, columns, keys, values)
 }
 
 func (tx hookedTx) Commit(ctx context.Context) error {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/fault"
+	"github.com/throughline/throughline/backend/write"
 	"github.com/throughline/throughline/internal/testserver"
 	"github.com/throughline/throughline/schema"
 )
@@ -231,9 +232,21 @@ func TestAPanicDuringACommitLeavesNothingStaleOrFenced(t *testing.T) {
 		if err := n.try(n.setting("name:1", "B")); !errors.Is(err, fault.ErrUnknown) {
 			t.Errorf("err = %v", err)
 		}
-		n.want("name:1", "B")
+		n.awaitName("B")
 		n.wantCached("name:1", "B")
 	})
+}
+
+func TestAPanicInAStatementAcknowledgesNoOtherWrite(t *testing.T) {
+	n := newWorld(t).node(setup{})
+	first := n.setting("name:1", "B")
+	second := &write.Request{Apply: func(tx *write.Tx) error {
+		defer func() { _ = recover() }() // as a handler's is
+		return tx.Send()
+	}}
+	n.db.beforeUpdate.do(func() error { panic("on purpose") })
+	n.must(first, second)
+	n.want("name:1", "B")
 }
 
 func TestUnknownCommitStaysFencedUntilItIsOver(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 )
 
 // Nothing but an invalidation ends a stale copy under this file.
-const unboundedShop = "changes: off" + shopMapping
+const unboundedShop = "\nchanges: off" + shopMapping
 
 // shopTool returns a way to run subcommands on the shop, which must exit with a status and print the parts.
 func shopTool(t *testing.T, db *harness.Database, redisURL string) func(command string, status int, parts ...string) string {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/throughline/throughline/backend/cache"
+	"github.com/throughline/throughline/backend/cache/epoch"
 	"github.com/throughline/throughline/backend/cache/shared"
 	"github.com/throughline/throughline/backend/database"
 	"github.com/throughline/throughline/backend/fault"
@@ -79,10 +80,8 @@ func (t *Transaction) Commit(requests ...*Request) error {
 	c := t.committer
 	sent, raising := t.raiseFence()
 	defer func() {
-		if cause := recover(); cause != nil { // the commit may have been sent
-			t.Rollback()
-			sent.fence.Doubt()
-			_ = c.lift(sent)
+		if cause := recover(); cause != nil { // the commit may be on its way
+			c.outwait(&unknownCommit{sent, func(context.Context) bool { return false }, time.Now().Add(epoch.CommitLife)})
 			panic(cause)
 		}
 	}()
@@ -99,7 +98,6 @@ func (t *Transaction) Commit(requests ...*Request) error {
 	err = t.SQL().Commit(ctx)
 	if unknown, ok := errors.AsType[*database.UnknownError](err); ok {
 		c.Log.Warn("the outcome of a commit is unknown", "error", unknown.Cause)
-		sent.fence.Doubt()
 		c.outwait(&unknownCommit{sent, unknown.Over, time.Now().Add(maxDoubt)})
 		return err
 	} else if err != nil {

@@ -60,12 +60,13 @@ func (tx *Tx) Run(requests []*Request) error {
 	return tx.Send()
 }
 
+var errPanic = errors.New("internal error; see the proxy's log")
+
 func (tx *Tx) apply(r *Request) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			tx.env.Log.Error("a write panicked", "panic", cause, "stack", string(debug.Stack()))
-			err = errors.New("internal error; see the proxy's log")
-			tx.doom(err) // it may have been sending other requests' changes
+			err = errPanic
 		}
 	}()
 	return r.Apply(tx)
@@ -75,6 +76,7 @@ func (tx *Tx) apply(r *Request) (err error) {
 // Otherwise changes of different rows may swap places.
 func (tx *Tx) Send() error {
 	if tx.err == nil {
+		tx.err = errPanic // which stays if one cuts other requests' changes short, whoever recovers it
 		tx.err = tx.target.Send()
 	}
 	return tx.err

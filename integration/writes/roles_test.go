@@ -108,3 +108,16 @@ func TestSecurityThatIsTurnedOnWhileServing(t *testing.T) {
 		return ann.Reply("MGET note:1 note:2") == "[of-ann <nil>]" && bob.Reply("MGET note:1 note:2") == "[<nil> of-bob]"
 	})
 }
+
+func TestSecurityBehindAViewIsNoChange(t *testing.T) {
+	redis := testserver.StartRedis(t).URL
+	db := withRoles(t, redis, notesTable, secureNotes, "CREATE VIEW shown AS SELECT topic, body FROM notes", "CREATE TABLE probe (id int PRIMARY KEY)")
+	db.Run("REVOKE ALL ON notes FROM PUBLIC")
+	p := harness.Serve(t, as(t, db, "ann", ""), redis, `mappings:
+  - {key: "shown:{t}", query: "SELECT body FROM shown WHERE topic = :t ORDER BY body", list: body}
+  - {key: "probe:{id}", table: probe}`)
+	p.Client().Expect("LRANGE shown:7 0 -1", "[of-ann of-bob]")
+	db.Run("ALTER TABLE probe ENABLE ROW LEVEL SECURITY")
+	testserver.Eventually(t, "the change is noticed", func() bool { return strings.Contains(p.Output(), "row-level security has changed") })
+	harness.Contains(t, p.Output(), "tables=[public.probe]")
+}

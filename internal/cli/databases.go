@@ -23,8 +23,8 @@ type engine struct {
 	logFeed    func(w *wiring, url string) feed // nil where there is no log
 	// oldSlot is the part that drops what the log feed of earlier versions left, or nil.
 	oldSlot func(database.DB) install.Part
-	// secured lists the IDs of the tables with row-level security. It is nil where none can have it.
-	secured func(context.Context, database.DB) ([]string, error)
+	// secured tells the tables with row-level security, and when that changes. It is nil where none can have it.
+	secured func(context.Context, database.DB) (map[string]string, error)
 }
 
 var engines = [...]engine{

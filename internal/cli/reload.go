@@ -21,6 +21,9 @@ type reloader struct {
 	db     database.DB
 	server *proxy.Server
 	log    *slog.Logger
+
+	failed   bool              // the last reload was refused
+	policies map[string]string // of each table, as last heeded; empty without row-level security
 }
 
 // securityEvery is how soon a table that gets row-level security stops being shared among roles.
@@ -39,10 +42,12 @@ func (r *reloader) start(ctx context.Context, signals <-chan os.Signal) (stop fu
 			case <-ticks:
 				if err := r.heedSecurity(ctx); err != nil && err.Error() != reported {
 					reported = err.Error()
-					r.log.Error("a table has got row-level security, and its rows are still shared among roles", "error", err)
+					r.log.Error("cannot take up a change of row-level security, so roles may share rows", "error", err)
 				}
 			case <-signals:
-				if err := r.reload(ctx); err != nil {
+				err := r.reload(ctx)
+				r.failed = err != nil
+				if r.failed {
 					r.server.ReloadFailed()
 					r.log.Error("not reloaded; the former mapping file stays in effect", "error", err)
 				} else {
@@ -80,7 +85,7 @@ func (r *reloader) reload(ctx context.Context) error {
 	})
 }
 
-// heedSecurity binds the file in effect again if one of its tables has got row-level security.
+// heedSecurity binds the file in effect again if the row-level security of one of its tables has changed.
 func (r *reloader) heedSecurity(ctx context.Context) error {
 	list := engines[r.db.Dialect()].secured
 	if list == nil {
@@ -88,13 +93,31 @@ func (r *reloader) heedSecurity(ctx context.Context) error {
 	}
 	asking, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
-	secured, _ := list(asking, r.db) // no rows are loaded while that fails
+	secured, err := list(asking, r.db)
+	if err != nil {
+		return nil // the cache reports an outage
+	}
 	bound := r.server.Schema()
+	policies := map[string]string{}
+	var changed []string
 	for _, t := range slices.Concat(bound.Tables, bound.Unfollowed) {
-		if t.Viewer == "" && slices.Contains(secured, t.ID()) {
-			return r.bind(ctx, r.config, func() { r.log.Info("a table has got row-level security", "table", t.ID()) })
+		id := t.ID()
+		policies[id] = secured[id]
+		was, known := r.policies[id]
+		securedSinceBinding := secured[id] != "" && t.Viewer == "" && t.Columns != nil // one without was never described
+		if known && was != secured[id] || !known && securedSinceBinding {
+			changed = append(changed, id)
 		}
 	}
+	if changed != nil {
+		if err := r.bind(ctx, r.config, func() { r.log.Info("row-level security has changed", "tables", changed) }); err != nil {
+			return err
+		}
+		if r.failed {
+			r.server.ReloadFailed()
+		}
+	}
+	r.policies = policies
 	return nil
 }
 

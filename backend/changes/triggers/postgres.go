@@ -188,8 +188,10 @@ func (p postgres) unused(ctx context.Context, kept []trigger) (statements []stri
 }
 
 // A catalog row's xmin changes with it, and relfilenode with a TRUNCATE. A server
-// that has started anew may be a backup or a replica that lacks commits.
+// that has started anew may be a backup or a replica that lacks commits. So may one
+// that has recovered from a crash, which resets its statistics.
 const postgresFingerprints = `SELECT id, md5(string_agg(concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()),
+		extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time()),
 		c.oid, c.relfilenode, c.relrowsecurity, c.relforcerowsecurity, o.relfilenode, o.relacl,
 		ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum),
 		ARRAY(SELECT xmin FROM pg_attrdef WHERE adrelid = c.oid ORDER BY adnum),

@@ -36,11 +36,13 @@ func (db *DB) viewer(ctx context.Context, c conn, table uint32) (string, error) 
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(session+db.settings))), nil
 }
 
-// Secured lists the IDs of the tables that have row security now.
-func Secured(ctx context.Context, db database.DB) (ids []string, err error) {
-	rows, err := db.Query(ctx, "SELECT n.nspname || '.' || c.relname"+fromTables+"AND c.relrowsecurity")
+// Secured returns a text for each table that has row security, by ID, which changes with its policies.
+func Secured(ctx context.Context, db database.DB) (map[string]string, error) {
+	rows, err := db.Query(ctx, `SELECT n.nspname || '.' || c.relname, ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = c.oid ORDER BY oid)::text`+
+		fromTables+"AND c.relrowsecurity")
+	policies := map[string]string{}
 	for _, row := range rows {
-		ids = append(ids, row.At(0).Text)
+		policies[row.At(0).Text] = row.At(1).Text
 	}
-	return ids, err
+	return policies, err
 }
