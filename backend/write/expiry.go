@@ -19,7 +19,7 @@ const (
 // KeepSwept deletes t's expired rows until the store closes.
 func (w *Writer) KeepSwept(t *schema.Table) {
 	for pause := sweepEvery; w.Clock.Sleep(w.Closing, pause); {
-		searching, err := w.Sweep(t)
+		searching, err := w.sweep(t)
 		pause = max(sweepEvery, searching*sweepShare)
 		if err != nil && w.Closing.Err() == nil {
 			w.Log.Warn("cannot delete expired rows", "table", t.ID(), "error", err)
@@ -28,8 +28,8 @@ func (w *Writer) KeepSwept(t *schema.Table) {
 	}
 }
 
-// Sweep deletes them once, and returns how long its last search took.
-func (w *Writer) Sweep(t *schema.Table) (searching time.Duration, failure error) {
+// sweep deletes them once, and returns how long its last search took.
+func (w *Writer) sweep(t *schema.Table) (searching time.Duration, failure error) {
 	page := database.Page{Index: t.Primary, Limit: sweepBatch, ExpiredBy: time.Now()}
 	for {
 		began := time.Now()

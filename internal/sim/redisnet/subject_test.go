@@ -56,9 +56,6 @@ func inMemory(t *testing.T, use func(*subject)) {
 }
 
 func onRealRedis(t *testing.T, use func(*subject)) {
-	if testing.Short() {
-		t.Skip("it needs a Redis")
-	}
 	server := testserver.StartRedis(t, "--appendonly", "yes", "--maxmemory-policy", "noeviction")
 	d, err := link.Open(server.URL)
 	if err != nil {
